@@ -1,0 +1,22 @@
+/* Whole files, read by mapping. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct Bytes {
+    const uint8_t *data;
+    size_t size;
+} Bytes;
+
+/* Maps a regular file read-only. An empty file gives a size of 0 and a valid pointer. */
+MUST_USE Status file_map(const char *path, Bytes *bytes, Error *err);
+void file_unmap(Bytes *bytes);
+
+/* Creates or replaces a file. */
+MUST_USE Status file_write(const char *path, const void *data, size_t size, Error *err);
+
+/* Creates a folder and its parents, unless they exist. */
+MUST_USE Status folder_make(const char *path, Error *err);
+
+/* Seconds on a clock that never goes back. */
+double clock_seconds(void);

@@ -1,0 +1,11 @@
+core_sources += files(
+  'arena.c',
+  'error.c',
+  'file.c',
+  'heap.c',
+  'json.c',
+  'pool.c',
+  'table.c',
+  'text.c',
+  'vec.c',
+)

@@ -1,0 +1,51 @@
+/* One line of the side-by-side list. Everything in it lives as long as the run. */
+#pragma once
+
+#include "compare/likeness.h"
+#include "compare/metrics.h"
+#include "eval/plan.h"
+
+typedef enum RowKind {
+    ROW_INITIALIZER,
+    ROW_SPARSE_INITIALIZER,
+    ROW_INPUT,
+    ROW_NODE,
+    ROW_RESULT,
+    ROW_OUTPUT
+} RowKind;
+
+typedef struct Side {
+    RowKind kind;
+    const char *name, *path, *op_type;
+    const Step *step; /* that made it; NULL if none did */
+    int slot;         /* -1 for a NODE row */
+    ValueKind value_kind;
+    DType dtype;
+    Shape shape;
+    char summary[5];
+} Side;
+
+typedef struct Row {
+    char mark;                              /* = ~ - + */
+    const Side *baseline, *candidate;       /* NULL for a missing side */
+    const Metrics *metrics, *local_metrics; /* NULL where not measured */
+    const Layout *layout;                   /* NULL unless the candidate's value is transposed */
+    const char *note;                       /* how the two differ, in words; may be NULL */
+    int culprit;                            /* its place among the report's culprits plus 1; 0 for none */
+} Row;
+
+typedef VEC(Row) RowVec;
+typedef VEC(const Side *) SideVec;
+
+/* A slot as a row shows it. `value` may be abstract. */
+Side *side_of_slot(Ctx *cx, const Plan *plan, int slot, const Value *value, const char *summary);
+
+/* The same value as the plan's output number `index`. */
+Side *side_of_output(Ctx *cx, const Plan *plan, int index, const Side *result);
+
+/* The cost of pairing two sides in sequence alignment. */
+double side_distance(const Side *a, const Side *b);
+
+/* Appends the least-cost alignment of two lists: '=' for pairs of cost zero, and no metrics. */
+MUST_USE Status align_sequences(Ctx *cx, const Side *const *baseline, size_t baseline_count,
+                                const Side *const *candidate, size_t candidate_count, RowVec *rows);

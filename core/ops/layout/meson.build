@@ -1,0 +1,4 @@
+core_sources += files(
+  'families.c',
+  'reshape.c',
+)

@@ -1,0 +1,5 @@
+#include "ops/table.h"
+
+extern const OpFamily arithmetic_ops;
+
+const OpFamily *const math_families[] = {&arithmetic_ops, NULL};

@@ -1,0 +1,4 @@
+core_sources += files(
+  'arithmetic.c',
+  'families.c',
+)

@@ -1,0 +1,3 @@
+subdir('math')
+subdir('layout')
+subdir('nn')

@@ -1,0 +1,5 @@
+#include "ops/table.h"
+
+extern const OpFamily matmul_ops;
+
+const OpFamily *const nn_families[] = {&matmul_ops, NULL};

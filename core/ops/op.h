@@ -1,0 +1,153 @@
+/* What an operator is: a row in its family's table, and a function. docs/operators.md walks
+ * through adding one.
+ *
+ * The function validates, declares its outputs, then computes. Shape inference runs the same
+ * function and stops after the declaration, so the two cannot disagree. Before op_output or
+ * op_begin, inputs may be abstract and their dimensions symbolic. An op made only of functions that
+ * accept abstract tensors (calc.h, move.h, ...) just yields their result.
+ *
+ * Whatever an op allocates belongs to the context, so it may return at any point. */
+#pragma once
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "model/graph.h"
+#include "tensor/calc.h"
+#include "tensor/lane.h"
+#include "tensor/move.h"
+
+typedef struct Op Op;
+
+/* An attribute that a row accepts. Any other is an error. */
+typedef struct AttrSpec {
+    Attr fallback; /* its name, kind and default */
+    enum { SPEC_DEFAULT, SPEC_OPTIONAL, SPEC_REQUIRED, SPEC_FILLED } rule;
+} AttrSpec;
+
+// clang-format off
+#define A_INT(key, value) {{.name = (key), .kind = ATTR_INT, .i = (value)}, SPEC_DEFAULT}
+#define A_FLOAT(key, value) {{.name = (key), .kind = ATTR_FLOAT, .f = (value)}, SPEC_DEFAULT}
+#define A_STRING(key, value) {{.name = (key), .kind = ATTR_STRING, .s = {(value), sizeof(value) - 1}}, SPEC_DEFAULT}
+#define A_OPTIONAL(key, type) {{.name = (key), .kind = (type)}, SPEC_OPTIONAL}
+#define A_REQUIRED(key, type) {{.name = (key), .kind = (type)}, SPEC_REQUIRED}
+/* Optional ints whose absence means `value` everywhere, such as pads and strides. */
+#define A_FILLED(key, value) {{.name = (key), .kind = ATTR_INTS, .i = (value)}, SPEC_FILLED}
+#define ATTRS(...) ((const AttrSpec[]){__VA_ARGS__, {.rule = SPEC_OPTIONAL}})
+// clang-format on
+
+typedef enum OpFlag {
+    /* What the search for culprits needs to know. */
+    OP_MOVES = 1 << 0,      /* output 0 is all of input 0, only reshaped, transposed, cast or (de)quantised */
+    OP_SHAPE_ONLY = 1 << 1, /* it reads its inputs' shapes, not their values */
+    OP_COMMUTES = 1 << 2,   /* the order of its inputs does not matter */
+    OP_RANDOM = 1 << 3,     /* its results are not comparable between models */
+    OP_QUANTISED = 1 << 4,  /* it quantises, dequantises or computes on quantised values */
+
+    OP_ANY_RANK = 1 << 5, /* inference calls it even with inputs of unknown rank or dtype */
+} OpFlag;
+
+/* One meaning of one operator: it holds from opset `since` until the next row's.
+ *
+ * The signature is "INPUTS:OUTPUTS", a letter for each, such as "TTl?:T". The executor checks the
+ * inputs; the outputs' letters give their dtypes where inference cannot call the op.
+ *
+ *     T U V  tensors of one dtype, from `types`, `types_u`, `types_v`
+ *     f  any float      n  any real      i  int32 or int64      l  int64      w  int32
+ *     r  float32        b  bool          s  string              t  any tensor
+ *     q  a sequence     v  any value
+ *
+ * After a letter, ? makes it optional and * makes it any number. */
+typedef struct OpDef {
+    const char *name;
+    int since;
+    const char *signature;
+    DTypes types;
+    Status (*run)(Op *op);
+    const AttrSpec *attrs;
+    unsigned flags;
+    const char *domain; /* NULL for the default one */
+    const void *data;   /* for a function that serves several rows */
+    DTypes types_u, types_v;
+
+    /* Bit k is about input k; bit 31 also covers all later ones. */
+    uint32_t unaligned; /* may be misaligned: the op gives it only to functions that allow that */
+    uint32_t symbolic; /* in inference it may hold symbolic dimensions, which the op only moves or checks with
+                          dim_known */
+} OpDef;
+
+#define ALL_INPUTS UINT32_MAX
+#define DOMAIN_ML "ai.onnx.ml"
+#define DOMAIN_MICROSOFT "com.microsoft"
+
+/* A file's rows, in any order. */
+typedef struct OpFamily {
+    const OpDef *rows;
+    size_t count;
+} OpFamily;
+
+#define OP_FAMILY(name, table) const OpFamily name = {table, COUNT_OF(table)}
+
+/* One execution of one node. */
+struct Op {
+    Ctx *cx;
+    const OpDef *def;
+    const Node *node;
+    int opset;
+    Value *const *in; /* NULL for an omitted one; op_input also checks the count */
+    Value **out;
+    int in_count, out_count;
+    bool inferring;
+    uint64_t seed;           /* for random ops: fixed by the run's seed and the node's place */
+    const struct Step *step; /* for control flow, in eval/ */
+};
+
+static inline Tensor *op_input(const Op *op, int index) {
+    return index < op->in_count ? op->in[index] : NULL;
+}
+
+/* Whether the node asks for this output. */
+static inline bool op_wants(const Op *op, int index) {
+    return index < op->out_count && op->node->outputs[index][0];
+}
+
+/* The node's attribute, else the row's default, else NULL: for an absent optional one, and for one
+ * that only other rows of the op declare. The typed forms give 0 or "" for NULL. */
+const Attr *op_attr(const Op *op, const char *name);
+int64_t op_int(const Op *op, const char *name);
+float op_float(const Op *op, const char *name);
+const char *op_string(const Op *op, const char *name);
+
+/* The position of a string attribute's value in a NULL-ended list. */
+MUST_USE Status op_choice(const Op *op, const char *name, const char *const *choices, int *choice);
+
+/* An int attribute as an axis of a tensor of this rank. */
+MUST_USE Status op_axis(const Op *op, const char *name, int rank, int *axis);
+
+typedef struct Ints {
+    const int64_t *items;
+    size_t count;
+    bool given;
+} Ints;
+
+/* Integers that are the attribute `name` in old opsets and the input `index` in new ones. Pass NULL
+ * or -1 for a form that never existed. Stops inference where the input's values are not known. */
+MUST_USE Status op_ints(const Op *op, const char *name, int index, Ints *ints);
+
+/* The only element of an optional input; `*value` is left as it is if that is omitted. Stops
+ * inference like op_ints. */
+MUST_USE Status op_scalar(const Op *op, int index, double *value);
+MUST_USE Status op_scalar_int(const Op *op, int index, int64_t *value);
+
+/* Says what an output will be. Outputs that the node lacks are ignored, here and in op_yield. */
+MUST_USE Status op_declare(Op *op, int index, DType dtype, const Shape *shape);
+
+/* Ends the declarations. Past it, all inputs have data and all dimensions are numbers. */
+MUST_USE Status op_begin(Op *op);
+
+/* Sets an output. If it was declared, the value is cast and reshaped to the declaration.
+ * A NULL value passes on the failure that gave it. */
+MUST_USE Status op_yield(Op *op, int index, Value *value);
+
+/* For the usual single output: declares it, begins, and allocates it for the op to fill. */
+MUST_USE Status op_output(Op *op, DType dtype, const Shape *shape, Tensor **output);

@@ -1,0 +1,32 @@
+/* The op table, and the executor that holds a node to its row. */
+#pragma once
+
+#include "ops/op.h"
+
+/* Each folder under ops/ lists its families here, ending with NULL. */
+extern const OpFamily *const math_families[];
+extern const OpFamily *const layout_families[];
+extern const OpFamily *const nn_families[];
+
+/* Every row of a NULL-ended list of families, then the next, and so on. */
+typedef VEC(const OpDef *) OpList;
+MUST_USE Status op_list_add(OpList *list, const OpFamily *const *families, Error *err);
+
+static inline const char *op_domain(const OpDef *def) {
+    return def->domain ? def->domain : "";
+}
+
+/* Checks what needs no values: the numbers of inputs and outputs, and the attributes. */
+MUST_USE Status op_check_node(const OpDef *def, const Node *node, Error *err);
+
+/* Checks the inputs' types and runs or infers the op. The outputs belong to the current scope.
+ * In inference every output is set, if only to an abstract tensor of which nothing is known. */
+MUST_USE Status op_execute(Op *op);
+
+/* The attribute as it takes effect: the node's or the default. NULL if there is neither, or if the
+ * node's says no more than its absence would. `def` may be NULL for an unknown operator. */
+const Attr *op_effective_attr(const OpDef *def, const Node *node, const char *name);
+
+/* The name of the next attribute whose effective values differ, or NULL. Start `*cursor` at 0. */
+const char *op_next_differing_attr(const OpDef *def_a, const Node *a, const OpDef *def_b, const Node *b,
+                                   int *cursor);

@@ -1,0 +1,131 @@
+/* A run's options. One table gives the flags, the form fields, their checks and the help text. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/vec.h"
+#include "compare/judge.h"
+#include "report/render.h"
+
+typedef enum RunKind { RUN_COMPARE, RUN_CHECK, RUN_TRACE, RUN_EINSUM } RunKind;
+typedef enum Mode { MODE_EXECUTE, MODE_NODES } Mode;
+typedef enum Align { ALIGN_GRAPH, ALIGN_SEQUENCE } Align;
+typedef enum FailOn { FAIL_ON_OUTPUTS, FAIL_ON_LOGIC } FailOn;
+typedef enum Fill { FILL_RANDOM, FILL_RAMP, FILL_ZEROS, FILL_ONES } Fill;
+typedef enum Against { AGAINST_NOTHING, AGAINST_ONNXRUNTIME } Against;
+typedef enum OrtLevel { ORT_LEVEL_NONE, ORT_LEVEL_BASIC, ORT_LEVEL_EXTENDED, ORT_LEVEL_ALL } OrtLevel;
+typedef enum Runtime { RUNTIME_NATIVE, RUNTIME_EVALUATOR, RUNTIME_ONNXRUNTIME } Runtime;
+typedef enum SideName { SIDE_CANDIDATE, SIDE_BASELINE } SideName;
+
+/* In the order of RunKind, ending with NULL. */
+extern const char *const run_kind_names[];
+
+typedef VEC(const char *) Strings;
+
+/* A field is named like its option, with _ for -. A text that was not given is NULL. */
+typedef struct Options {
+    Arena arena;
+    RunKind kind;
+
+    /* Files. Each of the lists' items is a path, or NAME=PATH for one tensor. */
+    const char *baseline, *candidate, *model;
+    Strings inputs, baseline_inputs, candidate_inputs, expected, references;
+
+    /* Judging. */
+    double atol, rtol, mismatch_share;
+    Strings tolerance; /* OUTPUT=ATOL[,RTOL[,SHARE]] */
+    bool post_processing;
+    Mode mode;
+    Align align;
+    FailOn fail_on;
+    Strings pair_input, pair_output; /* BASELINE_NAME=CANDIDATE_NAME */
+    int64_t harm_trials;             /* precision culprits whose harm is measured by experiment */
+
+    /* Generated inputs. */
+    int64_t seed, samples;
+    Fill fill;
+    Strings dim;   /* NAME=N */
+    Strings range; /* INPUT=LO:HI */
+    Strings shape; /* INPUT=2x3; for einsum, the operands' sizes */
+
+    /* check */
+    bool best_only;
+    Against against;
+    OrtLevel ort_level;
+
+    /* trace */
+    bool all, nested;
+
+    /* einsum */
+    const char *equation;
+    bool perm;
+    int64_t opset, number, repeat;
+    double max_time;
+    Runtime runtime;
+
+    /* Resources. 0 means every core, and no limit. */
+    int64_t threads, memory_limit;
+    double time_limit;
+
+    /* Rendering. */
+    Format format;
+    int64_t column_size;
+    bool verbose;
+
+    /* Files to write: for the command line and the daemon's own jobs, never a form. */
+    const char *save;   /* trace: an .npz */
+    const char *export; /* einsum: the decomposition; "export-only" skips the timing */
+    bool export_only;
+    const char *reproducer; /* compare: a folder, or with `culprit` a name ending in .zip */
+    int64_t culprit;        /* the only one to reproduce; -1 for all */
+
+    /* With `result`, a run of any kind only recomputes that value and writes it to `save` as .npy. */
+    const char *result, *result_path;
+    SideName side;
+    int64_t sample;
+} Options;
+
+typedef enum OptionType {
+    OPTION_FLAG,
+    OPTION_INT,
+    OPTION_SIZE,
+    OPTION_NUMBER,
+    OPTION_CHOICE,
+    OPTION_TEXT,
+    OPTION_TEXTS,
+    OPTION_FILE,
+    OPTION_FILES /* over HTTP, uploads */
+} OptionType;
+
+typedef struct OptionSpec {
+    const char *name; /* as "memory-limit" */
+    OptionType type;
+    size_t offset;
+    unsigned kinds;       /* bit k: it applies to RunKind k */
+    const char *fallback; /* the default, as a user would write it; may be NULL */
+    const char *argument; /* in the help, as "SIZE" */
+    const char *help;
+    const char *const *choices;
+    double lowest, highest;
+    bool local; /* refused over HTTP */
+} OptionSpec;
+
+/* Ends with a row whose name is NULL. */
+extern const OptionSpec option_specs[];
+
+/* Accepts _ for -. NULL if there is none. */
+const OptionSpec *option_find(const char *name);
+
+/* The defaults. Free the options even if this fails. */
+MUST_USE Status options_init(Options *options, RunKind kind, Error *err);
+void options_free(Options *options);
+
+/* Parses, checks and copies one value. Refuses an unknown option, and one of another kind of run. */
+MUST_USE Status options_set(Options *options, const char *name, const char *value, Error *err);
+
+/* Whether the options are complete and agree with each other. It opens no file. */
+MUST_USE Status options_check(const Options *options, Error *err);
+
+Tolerance options_tolerance(const Options *options, const char *output);
+
+/* "512M", "2G", or bytes. */
+MUST_USE Status size_parse(const char *text, int64_t *bytes, Error *err);

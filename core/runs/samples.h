@@ -1,0 +1,28 @@
+/* The inputs of a run, read from the user's files or generated, and bound to the models. */
+#pragma once
+
+#include "runs/run.h"
+
+/* A value for each input of each plan, until the context closes. Paired inputs of one dtype are the
+ * same Value. */
+typedef struct Sample {
+    const char *label; /* for users: a file's name, or how it was generated */
+    Value *const *baseline, *const *candidate;
+} Sample;
+
+typedef struct Samples {
+    const Sample *items; /* at least one */
+    int count;
+    const int *input_pairs; /* for each candidate input, the baseline's or -1; NULL without a baseline */
+} Samples;
+
+/* `baseline` is NULL in a run of one model. Records what was used under the report's "inputs", and
+ * warns of conversions and of pairing by position. */
+MUST_USE Status samples_prepare(Run *run, const Plan *baseline, const Plan *candidate, Samples *samples);
+
+/* For each baseline output, the candidate's or -1: as the user says, then by name, then by
+ * position, with a warning. */
+MUST_USE Status outputs_pair(Run *run, const Plan *baseline, const Plan *candidate, const int **pairs);
+
+/* Warns if these outputs prove little: all NaN, or constant. */
+MUST_USE Status outputs_warn_if_weak(Run *run, const Plan *plan, Value *const *outputs);

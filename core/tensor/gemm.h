@@ -1,0 +1,28 @@
+/* The batched GEMM driver, over OpenBLAS. Inputs may be misaligned. */
+#pragma once
+
+#include "tensor/lane.h"
+#include "tensor/value.h"
+
+/* c = a * b (+ c), row-major. `lda`, `ldb` and `ldc` are the distances between stored rows. */
+typedef struct Gemm {
+    Lane lane;
+    size_t m, n, k;
+    bool transpose_a, transpose_b, accumulate;
+    const void *a, *b;
+    void *c;
+    size_t lda, ldb, ldc;
+} Gemm;
+
+/* On the calling thread, so a pool task may use it. Sizes must fit an int. */
+void gemm_serial(const Gemm *gemm);
+
+/* Split over the pool in a way that depends on the sizes alone. */
+MUST_USE Status gemm_run(Ctx *cx, const Gemm *gemm);
+
+/* numpy's matmul, with the last two axes of either side optionally swapped. The result is in the
+ * operands' lane, not narrowed. Inputs may be abstract. */
+Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b);
+
+/* Makes OpenBLAS take its buffers now: it spins for ever if a memory limit denies them later. */
+void gemm_warm_up(Ctx *cx);

@@ -24,5 +24,9 @@ MUST_USE Status gemm_run(Ctx *cx, const Gemm *gemm);
  * operands' lane, not narrowed. Inputs may be abstract. */
 Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b);
 
+/* The shape of that result. */
+MUST_USE Status matmul_shape(Ctx *cx, const Shape *a, const Shape *b, bool transpose_a, bool transpose_b,
+                             Shape *result);
+
 /* Makes OpenBLAS take its buffers now: it spins for ever if a memory limit denies them later. */
 void gemm_warm_up(Ctx *cx);

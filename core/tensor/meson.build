@@ -1,1 +1,2 @@
 core_sources += files('gemm.c')
+core_sources += files('ctx.c', 'move.c', 'shape.c', 'value.c', 'walk.c')

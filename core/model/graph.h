@@ -115,3 +115,9 @@ void attr_describe(const Attr *attr, Text *text);
 
 /* For users: float32[batch,3], sequence(int64[?]). */
 void type_describe(const Ctx *cx, const Type *type, Text *text);
+
+/* For users: [batch,3]; nothing for an unknown rank. Without a context, symbols are written as ?. */
+void shape_describe(const Ctx *cx, const Shape *shape, Text *text);
+
+/* For users: a small tensor by its elements, as int64 [1,2], and any other as float32[64,3]. */
+void tensor_describe(const Tensor *x, Text *text);

@@ -1,0 +1,8 @@
+core_sources += files(
+  'decode_model.c',
+  'decode_tensor.c',
+  'decode_value.c',
+  'external.c',
+  'graph.c',
+  'wire.c',
+)

@@ -1,0 +1,290 @@
+/* Looking things up in the graph IR, comparing them and describing them. */
+#include "model/graph.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+enum { LISTED_ITEMS = 8, LISTED_BYTES = 80 };
+
+int opsets_version(const Opsets *opsets, const char *domain) {
+    int version = 0; /* a domain that is imported twice binds to the higher version */
+    for (int k = 0; k < opsets->count; k++)
+        if (strcmp(opsets->items[k].domain, domain) == 0)
+            version = MAX(version, opsets->items[k].version);
+    return version;
+}
+
+const Attr *node_attr(const Node *node, const char *name) {
+    for (int k = 0; k < node->attr_count; k++)
+        if (strcmp(node->attrs[k].name, name) == 0)
+            return &node->attrs[k];
+    return NULL;
+}
+
+/* Two graphs side by side. A name stands for its place: an initializer's index, or beyond those the
+ * position at which an input or a node defines it. The outermost scope has no graphs, and numbers
+ * the names that nothing defines in the order of their first use. */
+typedef struct Twins {
+    const Graph *graphs[2];
+    Table places[2];
+    struct Twins *outer;
+} Twins;
+
+static void twins_free(Twins *twins) {
+    table_free(&twins->places[0]);
+    table_free(&twins->places[1]);
+}
+
+static bool names_place(const Graph *graph, Table *places) {
+    Error err;
+    int place = 0;
+    bool placed = true;
+    for (int k = 0; k < graph->initializer_count; k++)
+        placed &= table_set_name(places, graph->initializers[k].name, place++, &err) == OK;
+    for (int k = 0; k < graph->input_count; k++, place++)
+        if (table_get_name(places, graph->inputs[k].name) < 0)
+            placed &= table_set_name(places, graph->inputs[k].name, place, &err) == OK;
+    for (int n = 0; n < graph->node_count; n++)
+        for (int k = 0; k < graph->nodes[n].output_count; k++)
+            placed &= table_set_name(places, graph->nodes[n].outputs[k], place++, &err) == OK;
+    return placed;
+}
+
+static bool names_correspond(Twins *twins, const char *a, const char *b) {
+    if (!a[0] || !b[0])
+        return a[0] == b[0];
+    int place_a = table_get_name(&twins->places[0], a), place_b = table_get_name(&twins->places[1], b);
+    if (place_a < 0 && place_b < 0) {
+        Error err;
+        int next = (int)twins->places[0].count;
+        return twins->outer ? names_correspond(twins->outer, a, b)
+                            : table_set_name(&twins->places[0], a, next, &err) == OK &&
+                                  table_set_name(&twins->places[1], b, next, &err) == OK;
+    }
+    if (place_a < 0 || place_b < 0 || !twins->outer)
+        return place_a == place_b;
+    const Graph *first = twins->graphs[0], *second = twins->graphs[1];
+    if (place_a < first->initializer_count && place_b < second->initializer_count)
+        return value_identical(first->initializers[place_a].tensor, second->initializers[place_b].tensor);
+    return place_a - first->initializer_count == place_b - second->initializer_count;
+}
+
+static bool graphs_correspond(Twins *outer, const Graph *a, const Graph *b);
+
+static bool nodes_correspond(Twins *twins, const Node *a, const Node *b) {
+    if (strcmp(a->op_type, b->op_type) != 0 || strcmp(a->domain, b->domain) != 0 ||
+        strcmp(a->overload, b->overload) != 0 || a->input_count != b->input_count ||
+        a->output_count != b->output_count || a->attr_count != b->attr_count)
+        return false;
+    for (int k = 0; k < a->input_count; k++)
+        if (!names_correspond(twins, a->inputs[k], b->inputs[k]))
+            return false;
+    for (int k = 0; k < a->attr_count; k++) {
+        const Attr *attr = &a->attrs[k], *other = node_attr(b, attr->name);
+        bool graphs = other && attr->kind == ATTR_GRAPH && other->kind == ATTR_GRAPH && !attr->reference &&
+                      !other->reference;
+        if (graphs ? !graphs_correspond(twins, attr->graph, other->graph) : !attr_equal(attr, other))
+            return false;
+    }
+    return true;
+}
+
+/* If memory runs out they count as different, which is the safe answer. */
+static bool graphs_correspond(Twins *outer, const Graph *a, const Graph *b) {
+    CLEANUP(twins_free) Twins twins = {.graphs = {a, b}, .outer = outer};
+    if (a->node_count != b->node_count || a->input_count != b->input_count ||
+        a->output_count != b->output_count || !names_place(a, &twins.places[0]) ||
+        !names_place(b, &twins.places[1]))
+        return false;
+    for (int k = 0; k < a->node_count; k++)
+        if (!nodes_correspond(&twins, &a->nodes[k], &b->nodes[k]))
+            return false;
+    for (int k = 0; k < a->output_count; k++)
+        if (!names_correspond(&twins, a->outputs[k].name, b->outputs[k].name))
+            return false;
+    return true;
+}
+
+static bool graph_equal(const Graph *a, const Graph *b) {
+    CLEANUP(twins_free) Twins outermost = {0};
+    return a == b || graphs_correspond(&outermost, a, b);
+}
+
+static bool type_equal(const Type *a, const Type *b) {
+    if (!a || !b)
+        return a == b;
+    return a->kind == b->kind && a->optional == b->optional && a->dtype == b->dtype &&
+           shape_equal(&a->shape, &b->shape) && type_equal(a->element, b->element);
+}
+
+static bool bytes_equal(const void *a, const void *b, size_t size) {
+    return !size || memcmp(a, b, size) == 0;
+}
+
+static bool strs_equal(const Str *a, const Str *b, size_t count) {
+    for (size_t k = 0; k < count; k++)
+        if (a[k].length != b[k].length || !bytes_equal(a[k].bytes, b[k].bytes, a[k].length))
+            return false;
+    return true;
+}
+
+bool attr_equal(const Attr *a, const Attr *b) {
+    if (!a || !b)
+        return a == b;
+    if (a->kind != b->kind)
+        return false;
+    if (a->reference || b->reference)
+        return a->reference && b->reference && strcmp(a->reference, b->reference) == 0;
+    switch (a->kind) {
+    case ATTR_FLOAT:
+        return a->f == b->f || bytes_equal(&a->f, &b->f, sizeof a->f);
+    case ATTR_INT:
+        return a->i == b->i;
+    case ATTR_STRING:
+        return strs_equal(&a->s, &b->s, 1);
+    case ATTR_TENSOR:
+        return value_identical(a->tensor, b->tensor);
+    case ATTR_GRAPH:
+        return graph_equal(a->graph, b->graph);
+    case ATTR_FLOATS:
+        return a->count == b->count && bytes_equal(a->floats, b->floats, a->count * sizeof(float));
+    case ATTR_INTS:
+        return a->count == b->count && bytes_equal(a->ints, b->ints, a->count * sizeof(int64_t));
+    case ATTR_STRINGS:
+        return a->count == b->count && strs_equal(a->strings, b->strings, a->count);
+    case ATTR_TYPE:
+        return type_equal(a->type, b->type);
+    default:
+        return true;
+    }
+}
+
+/* The fewest digits, from six up, that read back as the same number. */
+static void real_describe(double value, bool single, Text *text) {
+    char digits[32];
+    for (int precision = 6; precision <= 17; precision++) {
+        (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
+        if (single ? strtof(digits, NULL) == (float)value : strtod(digits, NULL) == value)
+            break;
+    }
+    text_add(text, digits);
+}
+
+static void str_describe(Str str, Text *text) {
+    text_add(text, "'");
+    text_add_utf8(text, str.bytes, MIN(str.length, LISTED_BYTES));
+    text_add(text, str.length > LISTED_BYTES ? "...'" : "'");
+}
+
+static void element_describe(const Tensor *x, size_t k, Text *text) {
+    if (x->dtype == DT_STRING)
+        str_describe(((const Str *)x->data)[k], text);
+    else if (dtype_is_float(x->dtype))
+        real_describe(tensor_get(x, k), x->dtype != DT_F64, text);
+    else if (x->dtype == DT_U64)
+        text_printf(text, "%llu", (unsigned long long)tensor_get_int(x, k));
+    else
+        text_printf(text, "%lld", (long long)tensor_get_int(x, k));
+}
+
+static void list_describe(DType dtype, const void *items, size_t count, Text *text) {
+    const Tensor list = {.dtype = dtype, .count = count, .data = (void *)items};
+    text_add(text, "[");
+    for (size_t k = 0; k < MIN(count, LISTED_ITEMS); k++) {
+        text_add(text, k ? "," : "");
+        element_describe(&list, k, text);
+    }
+    if (count > LISTED_ITEMS)
+        text_printf(text, ",... %zu in all", count);
+    text_add(text, "]");
+}
+
+void tensor_describe(const Tensor *x, Text *text) {
+    bool listed = !value_is_abstract(x) && x->count <= LISTED_ITEMS && !dtype_in(x->dtype, TYPES_COMPLEX);
+    text_add(text, dtype_name(x->dtype));
+    if (!listed || x->shape.rank > 1)
+        text_add(text, shape_text(&x->shape).text);
+    text_add(text, listed ? " " : "");
+    if (listed && x->shape.rank == 0)
+        element_describe(x, 0, text);
+    else if (listed)
+        list_describe(x->dtype, x->data, x->count, text);
+}
+
+void attr_describe(const Attr *attr, Text *text) {
+    if (attr && attr->reference) {
+        text_printf(text, "@%s", attr->reference);
+        return;
+    }
+    switch (attr ? attr->kind : ATTR_ABSENT) {
+    case ATTR_FLOAT:
+        real_describe(attr->f, true, text);
+        break;
+    case ATTR_INT:
+        text_printf(text, "%lld", (long long)attr->i);
+        break;
+    case ATTR_STRING:
+        str_describe(attr->s, text);
+        break;
+    case ATTR_TENSOR:
+        tensor_describe(attr->tensor, text);
+        break;
+    case ATTR_GRAPH:
+        text_printf(text, "a graph of %d node%s", attr->graph->node_count,
+                    attr->graph->node_count == 1 ? "" : "s");
+        break;
+    case ATTR_FLOATS:
+        list_describe(DT_F32, attr->floats, attr->count, text);
+        break;
+    case ATTR_INTS:
+        list_describe(DT_I64, attr->ints, attr->count, text);
+        break;
+    case ATTR_STRINGS:
+        list_describe(DT_STRING, attr->strings, attr->count, text);
+        break;
+    case ATTR_TYPE:
+        type_describe(NULL, attr->type, text);
+        break;
+    default:
+        text_add(text, "unset");
+    }
+}
+
+void shape_describe(const Ctx *cx, const Shape *shape, Text *text) {
+    if (shape->rank == RANK_UNKNOWN)
+        return;
+    text_add(text, "[");
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t dim = shape->dims[axis];
+        const char *symbol = cx ? ctx_symbol_name(cx, dim) : NULL;
+        text_add(text, axis ? "," : "");
+        if (dim_known(dim))
+            text_printf(text, "%lld", (long long)dim);
+        else
+            text_add(text, symbol ? symbol : "?");
+    }
+    text_add(text, "]");
+}
+
+void type_describe(const Ctx *cx, const Type *type, Text *text) {
+    if (!type) {
+        text_add(text, "?");
+        return;
+    }
+    const char *dtype = type->dtype ? dtype_name(type->dtype) : "?";
+    text_add(text, type->optional ? "optional(" : "");
+    if (type->kind == VALUE_TENSOR) {
+        text_add(text, dtype);
+        shape_describe(cx, &type->shape, text);
+    } else {
+        if (type->kind == VALUE_MAP)
+            text_printf(text, "map(%s,", dtype);
+        else
+            text_add(text, "sequence(");
+        type_describe(cx, type->element, text);
+        text_add(text, ")");
+    }
+    text_add(text, type->optional ? ")" : "");
+}

@@ -24,7 +24,7 @@ typedef struct Slot {
 
 typedef struct Step {
     const Node *node; /* attribute references resolved */
-    const OpDef *def; /* NULL only under PLAN_ALLOW_UNKNOWN */
+    const OpDef *def; /* NULL if the step forwards, or under PLAN_ALLOW_UNKNOWN */
     int opset;
     const char *path;
 
@@ -87,6 +87,11 @@ MUST_USE Status plan_list_ops(OpList *list, Error *err);
 /* Runs one step on any values. The outputs belong to the current scope, and an omitted one may be
  * NULL. An error names the node, its operator and its inputs' shapes. */
 MUST_USE Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value **outputs);
+
+/* The row's OpFlags. A step that forwards moves. */
+static inline unsigned step_flags(const Step *step) {
+    return step->forwards ? OP_MOVES : step->def ? step->def->flags : 0;
+}
 
 /* For users: "MatMul 'name'", by its first result if it has no name, with " in PATH" if nested. */
 void step_describe(const Step *step, Text *text);

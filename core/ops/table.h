@@ -16,6 +16,9 @@ static inline const char *op_domain(const OpDef *def) {
     return def->domain ? def->domain : "";
 }
 
+/* NULL if the row does not accept the attribute. */
+const AttrSpec *op_attr_spec(const OpDef *def, const char *name);
+
 /* Checks what needs no values: the numbers of inputs and outputs, and the attributes. */
 MUST_USE Status op_check_node(const OpDef *def, const Node *node, Error *err);
 

@@ -1,0 +1,346 @@
+/* Binds a model's names to slots and its nodes to the op table, inlining functions on the way. */
+#include "eval/builder.h"
+#include "eval/order.h"
+
+enum { NEWEST_OPSET = 27, DEEPEST_NESTING = 100, MOST_STEPS = 2000000 };
+
+/* What all the graphs of one model share. */
+typedef struct Planner {
+    Ctx *cx;
+    const Model *model;
+    unsigned flags;
+    OpList ops;
+    int *older;     /* for each row, the previous one of the same name and domain, or -1 */
+    Table op_table; /* the last such row */
+    Table functions;
+    Table missing;
+    Text missing_text;
+    bool reordered;
+    size_t nodes_planned;
+} Planner;
+
+/* One graph or function body being bound. */
+typedef struct Scope {
+    Planner *planner;
+    PlanBuilder *builder;
+    const Opsets *opsets;
+    const Node *caller; /* gives the attributes that a function's body refers to */
+    const Function *function;
+    const char *path;
+    int depth;
+    Table slots, declared; /* a name's slot plus 1, or 0 if omitted; its place among value_infos */
+} Scope;
+
+static void planner_close(Planner *planner) {
+    vec_free(&planner->ops);
+    table_free(&planner->op_table);
+    table_free(&planner->functions);
+    table_free(&planner->missing);
+    text_free(&planner->missing_text);
+}
+
+static void scope_close(Scope *scope) {
+    table_free(&scope->slots);
+    table_free(&scope->declared);
+}
+
+Status plan_list_ops(OpList *list, Error *err) {
+    TRY(op_list_add(list, math_families, err));
+    TRY(op_list_add(list, layout_families, err));
+    return op_list_add(list, nn_families, err);
+}
+
+static uint64_t operator_key(const char *domain, const char *name, const char *overload) {
+    return hash_text(overload, hash_text(name, hash_text(domain, 0)));
+}
+
+static Status planner_index(Planner *planner) {
+    Ctx *cx = planner->cx;
+    TRY(plan_list_ops(&planner->ops, &cx->err));
+    NEED(cx, planner->older = CTX_NEW(cx, int, planner->ops.count));
+    for (size_t k = 0; k < planner->ops.count; k++) {
+        uint64_t key = operator_key(op_domain(planner->ops.items[k]), planner->ops.items[k]->name, "");
+        planner->older[k] = table_get(&planner->op_table, key);
+        TRY(table_set(&planner->op_table, key, (int)k, &cx->err));
+    }
+    for (int k = 0; k < planner->model->function_count; k++) {
+        const Function *function = &planner->model->functions[k];
+        TRY(table_set(&planner->functions, operator_key(function->domain, function->name, function->overload),
+                      k, &cx->err));
+    }
+    return OK;
+}
+
+static const OpDef *planner_find_op(const Planner *planner, const Node *node, int opset) {
+    const OpDef *best = NULL;
+    int row = table_get(&planner->op_table, operator_key(node->domain, node->op_type, ""));
+    for (; row >= 0; row = planner->older[row]) {
+        const OpDef *def = planner->ops.items[row];
+        if (def->since <= opset && (!best || def->since > best->since))
+            best = def;
+    }
+    return best;
+}
+
+static Status planner_note_missing(Planner *planner, const Node *node, int opset) {
+    uint64_t key = operator_key(node->domain, node->op_type, "");
+    if (table_get(&planner->missing, key) >= 0)
+        return OK;
+    Text *text = &planner->missing_text;
+    text_printf(text, "%s%s%s%s", text->length ? ", " : "", node->domain, *node->domain ? "." : "",
+                node->op_type);
+    if (table_get(&planner->op_table, key) >= 0 && opset)
+        text_printf(text, " at opset %d", opset);
+    else if (table_get(&planner->op_table, key) >= 0)
+        text_add(text, " (the model does not import its domain)");
+    return table_set(&planner->missing, key, 0, &planner->cx->err);
+}
+
+static Status scope_name(Scope *scope, const char *name, int slot) {
+    Ctx *cx = scope->planner->cx;
+    if (table_get_name(&scope->slots, name) >= 0)
+        return INVALID(cx, "the name '%s' is defined twice", name);
+    return table_set_name(&scope->slots, name, slot + 1, &cx->err);
+}
+
+static Status scope_define(Scope *scope, Slot slot, int *index) {
+    slot.path = scope->path;
+    TRY(builder_add_slot(scope->builder, slot, index));
+    return scope_name(scope, slot.name, *index);
+}
+
+static Status scope_find(const Scope *scope, const char *name, int *slot) {
+    int found = *name ? table_get_name(&scope->slots, name) : 0;
+    *slot = found - 1;
+    return found >= 0 ? OK : INVALID(scope->planner->cx, "nothing defines '%s'", name);
+}
+
+/* The node with the caller's values in place of its references; those without a value are dropped. */
+static Status resolve_references(const Scope *scope, const Node *node, const Node **resolved) {
+    Ctx *cx = scope->planner->cx;
+    bool refers = false;
+    for (int k = 0; k < node->attr_count; k++)
+        refers |= node->attrs[k].reference != NULL;
+    *resolved = node;
+    if (!refers)
+        return OK;
+    if (!scope->caller)
+        return INVALID(cx, "node '%s' refers to a caller's attribute outside any function", node->name);
+    Node *copy = CTX_NEW(cx, Node, 1);
+    Attr *attrs = CTX_NEW(cx, Attr, (size_t)node->attr_count);
+    NEED(cx, copy && attrs);
+    const Node defaults = {.attrs = scope->function->defaults, .attr_count = scope->function->default_count};
+    *copy = *node;
+    copy->attrs = attrs;
+    copy->attr_count = 0;
+    for (const Attr *attr = node->attrs; attr < node->attrs + node->attr_count; attr++) {
+        const Attr *value = attr->reference ? node_attr(scope->caller, attr->reference) : attr;
+        value = value ? value : node_attr(&defaults, attr->reference);
+        if (!value || value->reference)
+            continue;
+        attrs[copy->attr_count] = *value;
+        attrs[copy->attr_count++].name = attr->name;
+    }
+    *resolved = copy;
+    return OK;
+}
+
+static Status bind_nodes(Scope *scope, const Graph *graph);
+static Status plan_graph(const Scope *outer, const Graph *graph, const Names *outer_names, Plan **plan);
+
+/* Binds the function's body, and makes the step one that hands on the body's outputs. */
+static Status inline_call(const Scope *outer, const Function *function, Step *step) {
+    Ctx *cx = outer->planner->cx;
+    const Node *call = step->node;
+    const Graph *body = &function->body;
+    if (call->input_count > body->input_count || call->output_count > body->output_count)
+        return INVALID(cx, "it has more inputs or outputs than its function");
+    const char *label = *call->name || !call->output_count ? call->name : call->outputs[0];
+    CLEANUP(scope_close)
+    Scope scope = {outer->planner,    outer->builder,
+                   &function->opsets, call,
+                   function,          ctx_printf(cx, "%s%s%s", outer->path, *outer->path ? "/" : "", label),
+                   outer->depth + 1};
+    int *results = CTX_NEW(cx, int, (size_t)call->output_count);
+    NEED(cx, scope.path && results);
+    for (int k = 0; k < body->input_count; k++)
+        TRY(scope_name(&scope, body->inputs[k].name, k < call->input_count ? step->inputs[k] : -1));
+    TRY(bind_nodes(&scope, body));
+    for (int k = 0; k < call->output_count; k++) {
+        TRY(scope_find(&scope, body->outputs[k].name, &results[k]));
+        if (results[k] < 0 && *call->outputs[k])
+            return INVALID(cx, "its output %d is an input that the call omits", k);
+    }
+    step->inputs = results;
+    step->input_count = call->output_count;
+    step->forwards = true;
+    return OK;
+}
+
+static Status plan_bodies(const Scope *scope, const Names *outer_names, Step *step) {
+    const Node *node = step->node;
+    const Plan **bodies = NULL;
+    for (int k = 0; k < node->attr_count; k++) {
+        if (node->attrs[k].kind != ATTR_GRAPH)
+            continue;
+        if (!bodies)
+            NEED(scope->planner->cx,
+                 bodies = CTX_NEW(scope->planner->cx, const Plan *, (size_t)node->attr_count));
+        Plan *body;
+        TRY(plan_graph(scope, node->attrs[k].graph, outer_names, &body));
+        bodies[step->body_count++] = body;
+    }
+    step->bodies = bodies;
+    return OK;
+}
+
+static Status bind_operator(const Scope *scope, Step *step) {
+    Planner *planner = scope->planner;
+    Ctx *cx = planner->cx;
+    const Node *node = step->node;
+    CLEANUP(vec_free) Names outer_names = {0};
+    TRY(node_outer_names(cx, node, &outer_names));
+    step->input_count = node->input_count + (int)outer_names.count;
+    int *inputs = CTX_NEW(cx, int, (size_t)step->input_count);
+    NEED(cx, step->inputs = inputs);
+    for (int k = 0; k < step->input_count; k++)
+        TRY(scope_find(scope,
+                       k < node->input_count ? node->inputs[k] : outer_names.items[k - node->input_count],
+                       &inputs[k]));
+
+    int function = table_get(&planner->functions, operator_key(node->domain, node->op_type, node->overload));
+    if (function >= 0)
+        return inline_call(scope, &planner->model->functions[function], step);
+    step->def = planner_find_op(planner, node, step->opset);
+    Status status = step->def ? op_check_node(step->def, node, &cx->err)
+                              : planner_note_missing(planner, node, step->opset);
+    if (status == ERR_INVALID && (planner->flags & PLAN_ALLOW_UNKNOWN))
+        step->def = NULL;
+    else
+        TRY(status);
+    return plan_bodies(scope, &outer_names, step);
+}
+
+static Status bind_node(Scope *scope, const Graph *graph, const Node *node) {
+    Ctx *cx = scope->planner->cx;
+    if (++scope->planner->nodes_planned > MOST_STEPS)
+        return FAIL(&cx->err, ERR_LIMIT, "with its functions inlined the model has over %d nodes",
+                    MOST_STEPS);
+    int opset = opsets_version(scope->opsets, node->domain);
+    Step step = {.opset = opset ? opset : opsets_version(&scope->planner->model->opsets, node->domain),
+                 .path = scope->path,
+                 .output_count = node->output_count,
+                 .origin = node};
+    TRY(resolve_references(scope, node, &step.node));
+    Status status = bind_operator(scope, &step);
+    if (status == ERR_INVALID) {
+        LOCAL_TEXT(where);
+        step_describe(&step, &where);
+        error_prefix(&cx->err, "%s", text_string(&where));
+    }
+    TRY(status);
+    int *outputs = CTX_NEW(cx, int, (size_t)node->output_count);
+    NEED(cx, step.outputs = outputs);
+    for (int k = 0; k < node->output_count; k++) {
+        int info = table_get_name(&scope->declared, node->outputs[k]);
+        outputs[k] = -1;
+        if (*node->outputs[k])
+            TRY(scope_define(scope,
+                             (Slot){SLOT_RESULT, node->outputs[k],
+                                    .type = info >= 0 ? &graph->value_infos[info].type : NULL},
+                             &outputs[k]));
+    }
+    return vec_push(&scope->builder->steps, step, &cx->err);
+}
+
+static Status bind_nodes(Scope *scope, const Graph *graph) {
+    Ctx *cx = scope->planner->cx;
+    if (scope->depth > DEEPEST_NESTING)
+        return FAIL(&cx->err, ERR_LIMIT,
+                    "functions and subgraphs nest over %d deep; does function '%s' call itself?",
+                    DEEPEST_NESTING, scope->function ? scope->function->name : "");
+    CLEANUP(vec_free) IntVec order = {0};
+    TRY(graph_order(cx, graph, &order, &scope->planner->reordered));
+    for (int k = 0; k < graph->value_info_count; k++)
+        TRY(table_set_name(&scope->declared, graph->value_infos[k].name, k, &cx->err));
+    VEC_EACH (index, &order)
+        TRY(bind_node(scope, graph, &graph->nodes[*index]));
+    return OK;
+}
+
+static Status bind_sources(Scope *scope, const Graph *graph) {
+    int slot;
+    for (int k = 0; k < graph->initializer_count; k++) {
+        const Initializer *stored = &graph->initializers[k];
+        TRY(scope_define(scope,
+                         (Slot){stored->sparse ? SLOT_SPARSE_INITIALIZER : SLOT_INITIALIZER, stored->name,
+                                .constant = stored->tensor},
+                         &slot));
+    }
+    for (int k = 0; k < graph->input_count; k++) {
+        const ValueInfo *input = &graph->inputs[k];
+        int known = table_get_name(&scope->slots, input->name);
+        if (known < 0 || known > graph->initializer_count)
+            TRY(scope_define(scope, (Slot){SLOT_INPUT, input->name, .type = &input->type}, &slot));
+    }
+    return OK;
+}
+
+/* A name that one branch reads from outside may be defined afresh by the other. */
+static Status bind_outer_values(Scope *scope, const Graph *graph, const Names *outer_names) {
+    Ctx *cx = scope->planner->cx;
+    const Node holder = {.attrs = &(Attr){.kind = ATTR_GRAPH, .graph = graph}, .attr_count = 1};
+    CLEANUP(vec_free) Names read = {0};
+    LOCAL_TABLE(wanted);
+    if (outer_names->count)
+        TRY(node_outer_names(cx, &holder, &read));
+    VEC_EACH (name, &read)
+        TRY(table_set_name(&wanted, *name, 0, &cx->err));
+    VEC_EACH (name, outer_names) {
+        int slot;
+        TRY(builder_add_slot(scope->builder, (Slot){SLOT_INPUT, *name, scope->path}, &slot));
+        if (table_get_name(&wanted, *name) >= 0)
+            TRY(scope_name(scope, *name, slot));
+    }
+    return OK;
+}
+
+static Status plan_graph(const Scope *outer, const Graph *graph, const Names *outer_names, Plan **plan) {
+    Ctx *cx = outer->planner->cx;
+    LOCAL_BUILDER(builder, cx);
+    CLEANUP(scope_close)
+    Scope scope = {outer->planner,  &builder, outer->opsets,   outer->caller,
+                   outer->function, "",       outer->depth + 1};
+    TRY(bind_sources(&scope, graph));
+    TRY(bind_outer_values(&scope, graph, outer_names));
+    TRY(bind_nodes(&scope, graph));
+    for (int k = 0; k < graph->output_count; k++) {
+        PlanOutput output = {&graph->outputs[k]};
+        if (scope_find(&scope, output.info->name, &output.slot) != OK || output.slot < 0)
+            return INVALID(cx, "nothing computes the output '%s'", output.info->name);
+        if (!builder.slots.items[output.slot].type)
+            builder.slots.items[output.slot].type = &output.info->type;
+        TRY(vec_push(&builder.outputs, output, &cx->err));
+    }
+    return builder_finish(&builder, outer->planner->model, plan);
+}
+
+Status plan_build(Ctx *cx, const Model *model, unsigned flags, const Plan **result) {
+    static const char *const reordered[] = {"its nodes are not in topological order, so they were sorted."};
+    CLEANUP(planner_close) Planner planner = {cx, model, flags};
+    bool must_run = !(flags & PLAN_ALLOW_UNKNOWN);
+    int opset = opsets_version(&model->opsets, "");
+    if (must_run && opset > NEWEST_OPSET)
+        return UNSUPPORTED(cx, "it uses opset %d, and the newest supported is %d", opset, NEWEST_OPSET);
+    Plan *plan;
+    TRY(planner_index(&planner));
+    TRY(plan_graph(&(Scope){&planner, .opsets = &model->opsets}, &model->graph, &(Names){0}, &plan));
+    if (must_run && planner.missing.count)
+        return UNSUPPORTED(cx, "it needs %s that %s not supported: %s",
+                           planner.missing.count == 1 ? "an operator" : "operators",
+                           planner.missing.count == 1 ? "is" : "are", text_string(&planner.missing_text));
+    plan->warnings = reordered;
+    plan->warning_count = planner.reordered;
+    *result = plan;
+    return OK;
+}

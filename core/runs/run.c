@@ -1,0 +1,101 @@
+#include "runs/run.h"
+
+#include "eval/store.h"
+#include "formats/write.h"
+#include "runs/samples.h"
+
+void run_tell(const Run *run, const char *phase, double share) {
+    if (run->progress.tell)
+        run->progress.tell(run->progress.listener, phase, share);
+}
+
+static Status find_result(Ctx *cx, const Plan *plan, const Options *options, int *slot) {
+    const char *path = options->result_path ? options->result_path : "";
+    for (*slot = 0; *slot < plan->slot_count; (*slot)++)
+        if (strcmp(plan->slots[*slot].name, options->result) == 0 &&
+            strcmp(plan->slots[*slot].path, path) == 0)
+            return OK;
+    return INVALID(cx, "the model has no result '%s'", options->result);
+}
+
+static Status save_result(Run *run, const Plan *plan, Value *const *inputs) {
+    Ctx *cx = run->cx;
+    Unrolled unrolled;
+    CLEANUP(store_close) Store *store = NULL;
+    LOCAL_TEXT(file);
+    Value *value;
+    int slot;
+    TRY(plan_unroll(cx, plan, inputs, &unrolled));
+    TRY(find_result(cx, unrolled.plan, run->options, &slot));
+    TRY(store_open(cx, unrolled.plan, inputs, cx->heap.limit / 2, &store));
+    TRY(store_get(store, slot, &value));
+    if (value->kind != VALUE_TENSOR)
+        return UNSUPPORTED(cx, "'%s' is not a tensor, so it has no .npy form", run->options->result);
+    TRY(npy_encode(cx, value, &file));
+    return file_write(run->options->save, file.bytes, file.length, &cx->err);
+}
+
+/* Recomputes one value of an earlier run. Both models are loaded, since generated inputs depend on both. */
+static Status run_result(Run *run) {
+    const Options *options = run->options;
+    const Plan *baseline = NULL, *candidate;
+    Samples samples;
+    if (options->kind == RUN_EINSUM || !options->save)
+        return INVALID(run->cx, "a result can be recomputed only for a model, and needs save");
+    if (options->kind == RUN_COMPARE)
+        TRY(run_load(run, "baseline", options->baseline, 0, &baseline));
+    TRY(run_load(run, baseline ? "candidate" : "model", baseline ? options->candidate : options->model, 0,
+                 &candidate));
+    TRY(samples_prepare(run, baseline, candidate, &samples));
+    if (options->sample >= samples.count)
+        return INVALID(run->cx, "there are only %d samples", samples.count);
+    const Sample *sample = &samples.items[options->sample];
+    bool of_baseline = baseline && options->side == SIDE_BASELINE;
+    TRY(save_result(run, of_baseline ? baseline : candidate,
+                    of_baseline ? sample->baseline : sample->candidate));
+    return report_conclude(&run->report, NULL, true, "The result was saved.", &run->cx->err);
+}
+
+static Status run_kind(Run *run) {
+    const Options *options = run->options;
+    TRY(ctx_open(run->cx, (int)options->threads, (size_t)options->memory_limit));
+    run->cx->seed = (uint64_t)options->seed;
+    run->cx->deadline = options->time_limit > 0 ? clock_seconds() + options->time_limit : 0;
+    TRY(options_check(options, &run->cx->err));
+    if (options->result)
+        return run_result(run);
+    switch (options->kind) {
+    case RUN_COMPARE:
+        return options->mode == MODE_NODES ? run_compare_nodes(run) : run_compare(run);
+    case RUN_CHECK:
+        return run_check(run);
+    case RUN_TRACE:
+        return run_trace(run);
+    default:
+        return run_einsum(run);
+    }
+}
+
+Status run_execute(Run *run, const Options *options, Progress progress) {
+    *run = (Run){.cx = &run->context, .options = options, .progress = progress};
+    Error *err = &run->cx->err;
+    double started = clock_seconds();
+    TRY(report_open(&run->report, run_kind_names[options->kind], err));
+    if (run_kind(run) != OK) {
+        Error cause = *err;
+        TRY(report_fail(&run->report, &cause, err));
+    }
+    return json_put(run->report.head, "seconds", json_double(clock_seconds() - started), err);
+}
+
+void run_close(Run *run) {
+    report_close(&run->report);
+    ctx_close(&run->context);
+}
+
+int run_exit_status(const Run *run) {
+    const char *state = json_string_value(json_object_get(run->report.head, "state"));
+    if (!state || strcmp(state, "done") != 0)
+        return 2;
+    return json_is_true(json_object_get(run->report.head, "passed")) ? 0 : 1;
+}

@@ -27,7 +27,7 @@ void vec_free(void *vec);
          : ((vec)->items[(vec)->count] = (item), (vec)->count++, OK))
 
 #define VEC_EACH(pointer, vec)                                                                               \
-    for (__typeof__((vec)->items) pointer = (vec)->items; pointer && pointer < (vec)->items + (vec)->count;  \
-         pointer++)
+    for (__typeof__(*(vec)->items) *pointer = (vec)->items;                                                  \
+         pointer && pointer < (vec)->items + (vec)->count; pointer++)
 
 typedef VEC(int) IntVec;

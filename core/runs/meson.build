@@ -1,1 +1,2 @@
 core_sources += files('load.c')
+core_sources += files('run.c', 'trace.c', 'tracing.c')

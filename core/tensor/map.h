@@ -7,7 +7,8 @@
 
 enum { MAP_INPUTS = 3 };
 
-/* Fills `count` elements of `out` from contiguous inputs; all are arrays of the lane's type. */
+/* Fills `count` elements of `out`, at most LANE_BLOCK, from contiguous inputs; all are arrays of the lane's
+ * type. */
 typedef void (*MapFunction)(void *out, const void *const *in, size_t count, const double *params);
 
 /* A function for each lane. The driver takes the inputs' lane, and f64 where that one is missing,
@@ -19,6 +20,10 @@ typedef struct MapKernel {
 /* Inputs may differ in dtype, be misaligned or be abstract. The result is narrowed to `dtype`. */
 Tensor *tensor_map(Ctx *cx, const MapKernel *kernel, const double *params, DType dtype, Tensor *const *in,
                    int count);
+
+/* The same, with the first input's dtype for the result. */
+Tensor *map_unary(Ctx *cx, const MapKernel *kernel, const double *params, Tensor *x);
+Tensor *map_binary(Ctx *cx, const MapKernel *kernel, Tensor *a, Tensor *b);
 
 /* These define a MapFunction from an expression of the elements `a`, `b`, `c` and the parameters `p`.
  * Put VECTORISED before a hot one. */
@@ -38,3 +43,8 @@ Tensor *tensor_map(Ctx *cx, const MapKernel *kernel, const double *params, DType
     MAP_FUNCTION(name, type, Element a = first[k]; Element b = second[k], expression)
 #define MAP_TERNARY(name, type, expression)                                                                  \
     MAP_FUNCTION(name, type, Element a = first[k]; Element b = second[k]; Element c = third[k], expression)
+
+/* Defines `name##_f32` and `name##_f64` from one expression, with MAP_UNARY or one of its like. */
+#define MAP_FLOATS(arity, name, expression)                                                                  \
+    VECTORISED arity(name##_f32, float, expression);                                                         \
+    arity(name##_f64, double, expression)

@@ -1,0 +1,141 @@
+#include "compare/elements.h"
+
+#include <string.h>
+
+#include "tensor/move.h"
+
+static Tensor *flatten_strings(Ctx *cx, const Tensor *x) {
+    Tensor *flat = tensor_new(cx, DT_F64, &x->shape);
+    const Str *strings = x->data;
+    /* Spread over the summary's 26 letters, with all the bits that a double holds. */
+    for (size_t k = 0; flat && k < x->count; k++)
+        ((double *)flat->data)[k] =
+            26 * 0x1p-53 * (double)(hash_bytes(strings[k].bytes, strings[k].length, 0) >> 11);
+    return flat;
+}
+
+static Tensor *flatten_sequence(Ctx *cx, const Value *sequence) {
+    if (sequence->count == 0)
+        return tensor_zeros(cx, DT_F64, SHAPE(0));
+    Tensor **parts = ctx_scratch(cx, sequence->count, sizeof(Tensor *));
+    if (!parts)
+        return NULL;
+    bool mixed = false;
+    for (size_t k = 0; k < sequence->count; k++) {
+        Tensor *part = elements_flatten(cx, sequence->items[k]);
+        parts[k] = part ? tensor_reshape(cx, part, SHAPE((int64_t)part->count)) : NULL;
+        if (!parts[k])
+            return NULL;
+        mixed |= parts[k]->dtype != parts[0]->dtype;
+    }
+    for (size_t k = 0; mixed && k < sequence->count; k++) {
+        parts[k] = tensor_cast(cx, parts[k], DT_F64);
+        if (!parts[k])
+            return NULL;
+    }
+    return tensor_concat(cx, parts, sequence->count, 0);
+}
+
+Tensor *elements_flatten(Ctx *cx, Value *value) {
+    Tensor *keys = NULL, *values = NULL;
+    if (value->kind == VALUE_NONE)
+        return tensor_zeros(cx, DT_F64, SHAPE(0));
+    if (value->kind == VALUE_SEQUENCE)
+        return flatten_sequence(cx, value);
+    if (value->kind == VALUE_MAP)
+        return map_sorted(cx, value, &keys, &values) == OK ? elements_flatten(cx, values) : NULL;
+    if (value->dtype == DT_STRING)
+        return flatten_strings(cx, value);
+    if (dtype_in(value->dtype, TYPES_COMPLEX))
+        return tensor_from(cx, value->dtype == DT_C64 ? DT_F32 : DT_F64, SHAPE((int64_t)value->count, 2),
+                           value->data);
+    return value;
+}
+
+static size_t item_count(const Value *value) {
+    if (value->kind == VALUE_MAP)
+        return 2;
+    return value->kind == VALUE_SEQUENCE ? value->count : 0;
+}
+
+bool elements_known(const Value *value) {
+    if (value->kind == VALUE_NONE)
+        return true;
+    if (value_is_abstract(value))
+        return false;
+    for (size_t k = 0; k < item_count(value); k++)
+        if (!elements_known(value->items[k]))
+            return false;
+    return true;
+}
+
+bool elements_correspond(const Value *a, const Value *b) {
+    if (a->kind != b->kind || a->count != b->count || !elements_known(a) || !elements_known(b))
+        return false;
+    if (a->kind == VALUE_TENSOR)
+        return (a->dtype == DT_STRING) == (b->dtype == DT_STRING) &&
+               dtype_in(a->dtype, TYPES_COMPLEX) == dtype_in(b->dtype, TYPES_COMPLEX);
+    for (size_t k = 0; k < item_count(a); k++)
+        if (!elements_correspond(a->items[k], b->items[k]))
+            return false;
+    return true;
+}
+
+static int compare_keys(const void *left, const void *right, void *context) {
+    const Tensor *keys = context;
+    size_t i = *(const size_t *)left, j = *(const size_t *)right;
+    int order = 0;
+    if (keys->dtype == DT_STRING) {
+        Str a = ((const Str *)keys->data)[i], b = ((const Str *)keys->data)[j];
+        if (a.length && b.length)
+            order = memcmp(a.bytes, b.bytes, MIN(a.length, b.length));
+        if (!order)
+            order = (a.length > b.length) - (a.length < b.length);
+    } else {
+        int64_t a = tensor_get_int(keys, i), b = tensor_get_int(keys, j);
+        order = (a > b) - (a < b);
+    }
+    return order ? order : (i > j) - (i < j);
+}
+
+static Tensor *reordered(Ctx *cx, const Tensor *x, const size_t *order) {
+    Tensor *y = tensor_new(cx, x->dtype, &x->shape);
+    size_t size = dtype_size(x->dtype);
+    for (size_t k = 0; y && k < x->count; k++)
+        memcpy((char *)y->data + k * size, elements_at(x, order[k]), size);
+    return y;
+}
+
+Status map_sorted(Ctx *cx, const Value *map, Tensor **keys, Tensor **values) {
+    size_t count = map->items[0]->count;
+    size_t *order = ctx_scratch(cx, count, sizeof *order);
+    NEED(cx, order);
+    for (size_t k = 0; k < count; k++)
+        order[k] = k;
+    qsort_r(order, count, sizeof *order, compare_keys, map->items[0]);
+    NEED(cx, *keys = reordered(cx, map->items[0], order));
+    NEED(cx, *values = reordered(cx, map->items[1], order));
+    return OK;
+}
+
+const void *elements_block(const Tensor *x, Lane lane, size_t start, int64_t stride, size_t count,
+                           LaneBlock *scratch) {
+    if (stride == 1 && x->dtype == lane_dtype(lane))
+        return elements_at(x, start);
+    lane_load(lane, scratch, x->dtype, elements_at(x, start), stride, count);
+    return scratch;
+}
+
+uint64_t elements_gap(const Tensor *a, const Tensor *b, size_t index) {
+    Lane lane = a->dtype == DT_U64 ? LANE_U64 : LANE_I64;
+    uint64_t x = 0, y = 0;
+    lane_load(lane, &x, a->dtype, elements_at(a, index), 1, 1);
+    lane_load(lane, &y, b->dtype, elements_at(b, index), 1, 1);
+    bool below = lane == LANE_U64 ? x < y : (int64_t)x < (int64_t)y;
+    return below ? y - x : x - y;
+}
+
+Chunks chunks_of(size_t total) {
+    size_t size = MAX((total / MOST_CHUNKS / LANE_BLOCK + 1) * LANE_BLOCK, (size_t)LEAST_CHUNK);
+    return (Chunks){.count = (total + size - 1) / size, .size = size, .total = total};
+}

@@ -1,0 +1,8 @@
+core_sources += files(
+  'page.c',
+  'render.c',
+  'render_json.c',
+  'render_rows.c',
+  'render_text.c',
+  'report.c',
+)

@@ -19,10 +19,14 @@ typedef enum Format {
 extern const char *const format_names[];
 const char *format_media_type(Format format);
 
+/* By the ending of a file's name, as ".md". */
+MUST_USE Status format_of_file(const char *path, Format *format, Error *err);
+
 typedef struct Rendering {
     Format format;
     int column_width; /* of a side in FORMAT_ROWS; 0 for the default */
     bool verbose;
+    bool without_discrepancies; /* FORMAT_ROWS leaves out its last column */
 } Rendering;
 
 /* With NULL rows, JSON has no "rows" and the other formats list none. */

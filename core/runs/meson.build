@@ -1,2 +1,3 @@
+core_sources += files('option_table.c', 'options.c')
 core_sources += files('load.c')
 core_sources += files('run.c', 'trace.c', 'tracing.c')

@@ -70,6 +70,7 @@ typedef struct Options {
     Format format;
     int64_t column_size;
     bool verbose;
+    Strings report; /* further renderings, each a file whose ending gives the format */
 
     /* Files to write: for the command line and the daemon's own jobs, never a form. */
     const char *save;   /* trace: an .npz */

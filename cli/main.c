@@ -1,0 +1,42 @@
+#include <string.h>
+
+#include "cli.h"
+#include "report/page.h"
+
+const Command commands[] = {
+    {"compare", command_run, "BASELINE CANDIDATE",
+     "say whether two models agree and, if not, which nodes are to blame"},
+    {"check", command_run, "MODEL",
+     "judge one model against expected outputs, reference tensors or a runtime"},
+    {"trace", command_run, "MODEL", "list one model's results in order"},
+    {"einsum", command_run, "[EQUATION]", "plan, export and time the decomposition of an einsum"},
+    {"ops", command_ops, "[--format text|json]", "list the supported operators"},
+    {"help", command_help, "[COMMAND]", "describe a command; `help --man` writes the manual page"},
+    {NULL},
+};
+
+int complain(const char *format, ...) {
+    LOCAL_TEXT(sentence);
+    LOCAL_TEXT(line);
+    va_list args;
+    va_start(args, format);
+    text_vprintf(&sentence, format, args);
+    va_end(args);
+    text_add_line(&line, text_string(&sentence));
+    fprintf(stderr, "lockstep: %s\n", sentence.failed || line.failed ? "out of memory" : text_string(&line));
+    return EXIT_COULD_NOT_RUN;
+}
+
+int main(int argc, char **argv) {
+    blas_settle(argv);
+    if (argc < 2)
+        return complain("no command was given; `lockstep --help` lists them");
+    if (strcmp(argv[1], "--version") == 0)
+        return puts("lockstep " LOCKSTEP_VERSION) < 0 ? EXIT_COULD_NOT_RUN : 0;
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
+        return command_help(argc - 1, argv + 1);
+    for (const Command *command = commands; command->name; command++)
+        if (strcmp(command->name, argv[1]) == 0)
+            return command->run(argc - 1, argv + 1);
+    return complain("unknown command '%s'; `lockstep --help` lists the commands", argv[1]);
+}

@@ -1,0 +1,69 @@
+#include "report/page.h"
+
+#include <math.h>
+#include <string.h>
+
+static int json_sink(const char *bytes, size_t length, void *text) {
+    text_append(text, bytes, length);
+    return 0;
+}
+
+void text_add_json(Text *text, const json_t *value) {
+    if (json_dump_callback(value, json_sink, text, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        text->failed = true;
+}
+
+void text_add_line(Text *text, const char *string) {
+    for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
+        if (*at < 0x20 || *at == 0x7F)
+            text_printf(text, "\\x%02x", *at);
+        else if (at[0] == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0) /* the C1 controls */
+            text_printf(text, "\\x%02x", *++at);
+        else
+            text_append(text, at, 1);
+    }
+}
+
+void text_fit(Text *text, size_t start, size_t width) {
+    size_t characters = 0;
+    for (size_t at = start; at < text->length; at++) {
+        if ((text->bytes[at] & 0xC0) != 0x80 && characters++ == width) {
+            text->bytes[text->length = at] = 0;
+            return;
+        }
+    }
+    text_printf(text, "%*s", (int)(width - characters), "");
+}
+
+const char *field_text(const json_t *object, const char *key) {
+    const char *text = json_string_value(field(object, key));
+    return text ? text : "";
+}
+
+double field_number(const json_t *object, const char *key) {
+    const json_t *value = field(object, key);
+    return json_is_number(value) || json_is_string(value) ? json_double_value(value) : NAN;
+}
+
+bool field_is(const json_t *object, const char *key, const char *value) {
+    return strcmp(field_text(object, key), value) == 0;
+}
+
+void text_add_shape(Text *text, const json_t *shape) {
+    size_t i;
+    const json_t *dim;
+    json_array_foreach (shape, i, dim) {
+        text_add(text, i ? "x" : "");
+        if (json_is_integer(dim))
+            text_printf(text, "%lld", json_integer_value(dim));
+        else
+            text_add_line(text, json_is_string(dim) ? json_string_value(dim) : "?");
+    }
+}
+
+void text_add_side_name(Text *text, const json_t *side) {
+    const char *path = field_text(side, "path");
+    text_add_line(text, path);
+    text_add(text, *path ? "/" : "");
+    text_add_line(text, field_text(side, "name"));
+}

@@ -1,0 +1,45 @@
+/* What the renderers share: the page being written, and ways to read a report's JSON.
+ *
+ * A stored report may come from any version, so a missing field reads as empty and is never an error. */
+#pragma once
+
+#include "base/text.h"
+#include "report/render.h"
+
+typedef struct Page {
+    const json_t *head;
+    const Rendering *how;
+    Text text; /* not yet written */
+    json_t *row;
+    RowSource *rows;
+    FILE *out;
+    Status status; /* the first failure; report_render returns it */
+    Error *err;
+} Page;
+
+/* The next row, which the page owns. NULL after the last or after a failure. */
+const json_t *page_next_row(Page *page);
+
+/* Appends compact JSON. */
+void text_add_json(Text *text, const json_t *value);
+
+/* Appends a user's text as one line that cannot steer a terminal: control characters become escapes. */
+void text_add_line(Text *text, const char *string);
+
+/* Pads or cuts what was appended since `start` to `width` characters. */
+void text_fit(Text *text, size_t start, size_t width);
+
+#define field json_object_get
+const char *field_text(const json_t *object, const char *key); /* "" if it is not a string */
+double field_number(const json_t *object, const char *key);    /* NaN if it is absent */
+bool field_is(const json_t *object, const char *key, const char *value);
+
+/* "2x3", "batchx?"; nothing for a scalar or an unknown rank. */
+void text_add_shape(Text *text, const json_t *shape);
+
+/* A row's side, by its name with its path before it. */
+void text_add_side_name(Text *text, const json_t *side);
+
+void render_json(Page *page);
+void render_rows(Page *page);
+void render_text(Page *page);

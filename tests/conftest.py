@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+# Set before numpy loads: the tests run side by side, and spinning BLAS threads would starve them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# The sanitizers' own status, 1, would look like a comparison that failed.
+os.environ.setdefault("ASAN_OPTIONS", "exitcode=99:allocator_may_return_null=1")
+os.environ.setdefault("UBSAN_OPTIONS", "exitcode=99:halt_on_error=1:print_stacktrace=1")
+
+pytest.register_assert_rewrite("support", "service")

@@ -5,11 +5,15 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/platform.h"
 #include "tensor/move.h"
 #include "tensor/walk.h"
 
 /* Every piece of a split product packs the shared operand again, so pieces must stay wide. */
 enum { NARROWEST_HALF = 128, NARROWEST_PIECE = 384, PIECE_GRAIN = 16, TASK_PRODUCTS = 1 << 19 };
+
+/* 256 products of two bytes sum to less than 2^24, so float32 never rounds them. */
+enum { EXACT_DEPTH = 256, EXACT_ROWS = 256, EXACT_TILE = 64 << 10 };
 
 typedef uint64_t LooseWord __attribute__((aligned(1)));
 
@@ -46,6 +50,52 @@ static void multiply_row(const Gemm *g) {
                 (int)g->ldb, g->a, g->transpose_a ? (int)g->lda : 1, g->accumulate, g->c, 1);
 }
 
+/* The part of a product that makes `m` by `n` results from `row` and `column` on. */
+static Gemm gemm_part(Gemm g, size_t row, size_t m, size_t column, size_t n) {
+    size_t size = lane_size(g.lane);
+    g.m = MIN(m, g.m - row);
+    g.n = MIN(n, g.n - column);
+    g.a = (const char *)g.a + row * (g.transpose_a ? 1 : g.lda) * size;
+    g.b = (const char *)g.b + column * (g.transpose_b ? g.ldb : 1) * size;
+    g.c = (char *)g.c + (row * g.ldc + column) * size;
+    return g;
+}
+
+VECTORISED static void add_as_integers(const Gemm *g, const float *sums) {
+    size_t n = g->n;
+    for (size_t row = 0; row < g->m; row++) {
+        uint32_t *c = (uint32_t *)g->c + row * g->ldc;
+        for (size_t column = 0; column < n; column++)
+            c[column] += (uint32_t)(int32_t)sums[row * n + column];
+    }
+}
+
+static void multiply_exact_tile(const Gemm *g) {
+    float sums[EXACT_TILE];
+    if (!g->accumulate)
+        clear_result(g);
+    for (size_t k = 0; k < g->k; k += EXACT_DEPTH) {
+        Gemm slice = *g;
+        slice.k = MIN(EXACT_DEPTH, g->k - k);
+        slice.a = (const char *)g->a + k * (g->transpose_a ? g->lda : 1) * sizeof(float);
+        slice.b = (const char *)g->b + k * (g->transpose_b ? 1 : g->ldb) * sizeof(float);
+        slice.c = sums;
+        slice.ldc = g->n;
+        slice.exact = slice.accumulate = false;
+        gemm_serial(&slice);
+        add_as_integers(g, sums);
+    }
+}
+
+static void multiply_exact(const Gemm *g) {
+    size_t rows = MIN(g->m, EXACT_ROWS), columns = EXACT_TILE / rows;
+    for (size_t row = 0; row < g->m; row += rows)
+        for (size_t column = 0; column < g->n; column += columns) {
+            Gemm tile = gemm_part(*g, row, rows, column, columns);
+            multiply_exact_tile(&tile);
+        }
+}
+
 void gemm_serial(const Gemm *g) {
     if (!g->m || !g->n)
         return;
@@ -56,7 +106,9 @@ void gemm_serial(const Gemm *g) {
     }
     CBLAS_TRANSPOSE a = g->transpose_a ? CblasTrans : CblasNoTrans;
     CBLAS_TRANSPOSE b = g->transpose_b ? CblasTrans : CblasNoTrans;
-    if (g->lane == LANE_F32 && g->m == 1)
+    if (g->exact)
+        multiply_exact(g);
+    else if (g->lane == LANE_F32 && g->m == 1)
         multiply_row(g);
     else if (g->lane == LANE_F32)
         cblas_sgemm(CblasRowMajor, a, b, (int)g->m, (int)g->n, (int)g->k, 1, g->a, (int)g->lda, g->b,
@@ -111,17 +163,8 @@ static Gemm batch_item(const Batch *batch, size_t item) {
 }
 
 static Gemm batch_piece(const Batch *batch, Gemm g, size_t piece) {
-    size_t size = lane_size(g.lane), start = piece * batch->piece_length;
-    if (batch->by_rows) {
-        g.m = MIN(batch->piece_length, g.m - start);
-        g.a = (const char *)g.a + start * (g.transpose_a ? 1 : g.lda) * size;
-        g.c = (char *)g.c + start * g.ldc * size;
-    } else {
-        g.n = MIN(batch->piece_length, g.n - start);
-        g.b = (const char *)g.b + start * (g.transpose_b ? g.ldb : 1) * size;
-        g.c = (char *)g.c + start * size;
-    }
-    return g;
+    size_t length = batch->piece_length, start = piece * length;
+    return batch->by_rows ? gemm_part(g, start, length, 0, g.n) : gemm_part(g, 0, g.m, start, length);
 }
 
 static void batch_task(void *context, size_t task, int thread) {
@@ -187,15 +230,21 @@ Status matmul_shape(Ctx *cx, const Shape *a, const Shape *b, bool transpose_a, b
     return b->rank > 1 ? shape_push(result, right.outer, &cx->err) : OK;
 }
 
-static Status matmul_fill(Ctx *cx, Lane lane, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b,
-                          Tensor *c) {
-    Side left = side_of(&a->shape, !transpose_a), right = side_of(&b->shape, transpose_b);
-    Gemm g = {lane,        (size_t)left.outer, (size_t)right.outer, (size_t)left.inner, transpose_a,
-              transpose_b, .a = a->data,       .b = b->data,        .c = c->data};
-    g.lda = transpose_a ? g.m : g.k;
-    g.ldb = transpose_b ? g.k : g.n;
+/* `g` comes with its lane and flags. */
+static Status matmul_fill(Ctx *cx, Gemm g, const Tensor *a, const Tensor *b, Tensor *c) {
+    g.transpose_a = g.transpose_a && a->shape.rank > 1;
+    g.transpose_b = g.transpose_b && b->shape.rank > 1;
+    Side left = side_of(&a->shape, !g.transpose_a), right = side_of(&b->shape, g.transpose_b);
+    g.m = (size_t)left.outer;
+    g.n = (size_t)right.outer;
+    g.k = (size_t)left.inner;
+    g.a = a->data;
+    g.b = b->data;
+    g.c = c->data;
+    g.lda = g.transpose_a ? g.m : g.k;
+    g.ldb = g.transpose_b ? g.k : g.n;
     g.ldc = g.n;
-    if (!transpose_a && shape_product(&right.batch, 0, right.batch.rank) == 1) {
+    if (!g.transpose_a && shape_product(&right.batch, 0, right.batch.rank) == 1) {
         g.m = c->count / g.n; /* with one b, a's batch is just more rows */
         return gemm_run(cx, &g);
     }
@@ -217,16 +266,15 @@ static Status common_lane(Ctx *cx, DType a, DType b, Lane *lane) {
     return OK;
 }
 
-Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b) {
+static Tensor *matmul(Ctx *cx, Gemm g, Tensor *a, Tensor *b) {
     Shape shape;
-    Lane lane;
-    if (!a || !b || matmul_shape(cx, &a->shape, &b->shape, transpose_a, transpose_b, &shape) != OK)
+    if (!a || !b || matmul_shape(cx, &a->shape, &b->shape, g.transpose_a, g.transpose_b, &shape) != OK)
         return NULL;
-    if (a->dtype == DT_UNKNOWN || b->dtype == DT_UNKNOWN)
+    if (!g.exact && (a->dtype == DT_UNKNOWN || b->dtype == DT_UNKNOWN))
         return tensor_abstract(cx, DT_UNKNOWN, &shape);
-    if (common_lane(cx, a->dtype, b->dtype, &lane) != OK)
+    if (!g.exact && common_lane(cx, a->dtype, b->dtype, &g.lane) != OK)
         return NULL;
-    DType dtype = lane_dtype(lane);
+    DType dtype = g.exact ? DT_I32 : lane_dtype(g.lane);
     if (value_is_abstract(a) || value_is_abstract(b))
         return tensor_abstract(cx, dtype, &shape);
 
@@ -234,13 +282,18 @@ Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool tran
     if (!c || !c->count)
         return c;
     CTX_SCOPE(cx);
-    a = tensor_cast(cx, a, dtype);
-    b = tensor_cast(cx, b, dtype);
-    if (!a || !b)
-        return NULL;
-    transpose_a = transpose_a && a->shape.rank > 1;
-    transpose_b = transpose_b && b->shape.rank > 1;
-    return matmul_fill(cx, lane, a, b, transpose_a, transpose_b, c) == OK ? c : NULL;
+    a = tensor_cast(cx, a, lane_dtype(g.lane));
+    b = tensor_cast(cx, b, lane_dtype(g.lane));
+    return a && b && matmul_fill(cx, g, a, b, c) == OK ? c : NULL;
+}
+
+Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b) {
+    return matmul(cx, (Gemm){.transpose_a = transpose_a, .transpose_b = transpose_b}, a, b);
+}
+
+Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b) {
+    return matmul(cx, (Gemm){LANE_F32, .transpose_a = transpose_a, .transpose_b = transpose_b, .exact = true},
+                  a, b);
 }
 
 /* OpenBLAS's own allocator. Weak, since its headers do not promise it. */

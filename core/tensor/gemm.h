@@ -12,6 +12,10 @@ typedef struct Gemm {
     const void *a, *b;
     void *c;
     size_t lda, ldb, ldc;
+
+    /* For quantised products, in LANE_F32: a and b hold integers from -255 to 255, and c is their exact
+     * product as int32, which wraps. */
+    bool exact;
 } Gemm;
 
 /* On the calling thread, so a pool task may use it. Sizes must fit an int. */
@@ -24,7 +28,10 @@ MUST_USE Status gemm_run(Ctx *cx, const Gemm *gemm);
  * operands' lane, not narrowed. Inputs may be abstract. */
 Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b);
 
-/* The shape of that result. */
+/* The same for operands that Gemm.exact allows. The result is int32. */
+Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b);
+
+/* The shape of those results. */
 MUST_USE Status matmul_shape(Ctx *cx, const Shape *a, const Shape *b, bool transpose_a, bool transpose_b,
                              Shape *result);
 

@@ -1,5 +1,6 @@
 #include "ops/table.h"
 
-extern const OpFamily matmul_ops;
+extern const OpFamily conv_ops, matmul_ops, pool_ops, quantised_product_ops, recurrent_ops, resize_ops;
 
-const OpFamily *const nn_families[] = {&matmul_ops, NULL};
+const OpFamily *const nn_families[] = {&conv_ops,      &matmul_ops, &pool_ops, &quantised_product_ops,
+                                       &recurrent_ops, &resize_ops, NULL};

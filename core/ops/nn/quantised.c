@@ -1,0 +1,353 @@
+/* Matrix products and convolutions of quantised values. Scales are combined in float32, in the order that
+ * runtimes use, so that results round to the same steps. */
+#include "ops/nn/quantised.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "ops/nn/conv.h"
+#include "tensor/gemm.h"
+#include "tensor/map.h"
+#include "tensor/reduce.h"
+
+static bool is_single(const Tensor *x) {
+    return dim_compatible(shape_product(&x->shape, 0, x->shape.rank), 1);
+}
+
+Status expect_per_tensor(Ctx *cx, const Quantised *x, const char *name) {
+    if ((x->scale && !is_single(x->scale)) || (x->zero && !is_single(x->zero)))
+        return INVALID(cx, "the scale and zero point of %s must each be one number", name);
+    return OK;
+}
+
+static bool all_zero(const Tensor *x) {
+    for (size_t k = 0; k < x->count; k++)
+        if (tensor_get(x, k) != 0)
+            return false;
+    return true;
+}
+
+Tensor *quantised_centre(Ctx *cx, const Quantised *x) {
+    Tensor *values = tensor_cast(cx, x->values, DT_F32);
+    return !x->zero || all_zero(x->zero) ? values : calc_sub(cx, values, tensor_cast(cx, x->zero, DT_F32));
+}
+
+static inline float clamp(float x, float low, float high) {
+    x = x > low ? x : low;
+    return x < high ? x : high;
+}
+
+VECTORISED MAP_UNARY(round_f32, float, clamp(rintf(a) + (float)p[0], (float)p[1], (float)p[2]))
+
+    Tensor *quantised_round(Ctx *cx, Tensor *steps, Tensor *zero, DType dtype) {
+    double offset = zero ? tensor_get(zero, 0) : 0;
+    if (dtype_is_float(dtype))
+        return tensor_cast(cx, calc_affine(cx, steps, 1, offset), dtype);
+    double params[] = {offset, dtype_info(dtype)->lowest, dtype_info(dtype)->highest};
+    return tensor_map(cx, &(MapKernel){round_f32}, params, dtype, &steps, 1);
+}
+
+Status quantise_dynamically(Ctx *cx, Tensor *x, Quantised *result) {
+    float low = 0, high = 0;
+    NEED(cx, x = tensor_cast(cx, x, DT_F32));
+    if (x->count) {
+        uint32_t axes = (1U << x->shape.rank) - 1;
+        Tensor *least = tensor_reduce(cx, x, REDUCE_MIN, axes, false);
+        Tensor *most = tensor_reduce(cx, x, REDUCE_MAX, axes, false);
+        NEED(cx, least && most);
+        low = fminf(0, (float)tensor_get(least, 0));
+        high = fmaxf(0, (float)tensor_get(most, 0));
+    }
+    float scale = high == low ? 1 : (high - low) / UINT8_MAX;
+    result->scale = tensor_scalar(cx, DT_F32, scale);
+    result->zero = tensor_scalar(cx, DT_U8, rintf(clamp(-low / scale, 0, UINT8_MAX)));
+    result->values = quantised_round(cx, calc_div(cx, x, result->scale), result->zero, DT_U8);
+    NEED(cx, result->values && result->zero);
+    return OK;
+}
+
+/* Shapes one parameter to broadcast against a matrix. It may not vary along the axis that is summed. */
+static Status fit_parameter(Ctx *cx, const Tensor *matrix, bool for_rows, Tensor **parameter) {
+    Tensor *p = *parameter;
+    if (!p)
+        return OK;
+    if (p->count == 1)
+        p = tensor_reshape(cx, p, SHAPE_SCALAR);
+    else if (for_rows && p->shape.rank == 1)
+        p = tensor_reshape(cx, p, SHAPE(p->shape.dims[0], 1));
+    NEED(cx, *parameter = p);
+    Shape shape = matrix->shape;
+    if (shape.rank > 0)
+        shape.dims[MAX(0, shape.rank - (for_rows ? 1 : 2))] = 1;
+    return expect_broadcast(cx, p, "a scale or zero point", &shape);
+}
+
+static Status fit_parameters(Ctx *cx, Quantised *x, bool for_rows) {
+    NEED(cx, x->values);
+    TRY(fit_parameter(cx, x->values, for_rows, &x->scale));
+    return fit_parameter(cx, x->values, for_rows, &x->zero);
+}
+
+/* The product before scaling: int32, or float32 for 8-bit floats. Fits both sides' parameters. */
+static Tensor *accumulate(Ctx *cx, Quantised *a, Quantised *b) {
+    if (fit_parameters(cx, a, true) != OK || fit_parameters(cx, b, false) != OK)
+        return NULL;
+    bool exact = dtype_in(a->values->dtype, TYPES_BYTE) && dtype_in(b->values->dtype, TYPES_BYTE);
+    return (exact ? tensor_matmul_exact : tensor_matmul)(cx, quantised_centre(cx, a), quantised_centre(cx, b),
+                                                         false, false);
+}
+
+static Tensor *joint_scale(Ctx *cx, const Quantised *a, const Quantised *b) {
+    return calc_mul(cx, tensor_cast(cx, a->scale, DT_F32), tensor_cast(cx, b->scale, DT_F32));
+}
+
+static Tensor *rescale(Ctx *cx, Tensor *sums, Tensor *scale) {
+    return calc_mul(cx, tensor_cast(cx, sums, DT_F32), scale);
+}
+
+/* Sums in steps of `scale`, as the values of `y`, which comes with its own scale and zero point. */
+static Tensor *requantise(Ctx *cx, Tensor *sums, Tensor *scale, const Quantised *y) {
+    Tensor *factor = calc_div(cx, scale, tensor_reshape(cx, tensor_cast(cx, y->scale, DT_F32), SHAPE_SCALAR));
+    return quantised_round(cx, rescale(cx, sums, factor), y->zero, y->zero->dtype);
+}
+
+Tensor *quantised_matmul(Ctx *cx, Quantised a, Quantised b) {
+    Tensor *sums = accumulate(cx, &a, &b);
+    return sums ? rescale(cx, sums, joint_scale(cx, &a, &b)) : NULL;
+}
+
+static Status begin_product(Op *op, const Tensor *a, const Tensor *b, const Tensor *bias, DType dtype) {
+    Shape shape;
+    NEED(op->cx, a && b);
+    TRY(matmul_shape(op->cx, &a->shape, &b->shape, false, false, &shape));
+    TRY(expect_broadcast(op->cx, bias, "the bias", &shape));
+    TRY(op_declare(op, 0, dtype, &shape));
+    return op_begin(op);
+}
+
+static Status run_matmul_integer(Op *op) {
+    Quantised a = {op->in[0], NULL, op_input(op, 2)}, b = {op->in[1], NULL, op_input(op, 3)};
+    TRY(begin_product(op, a.values, b.values, NULL, DT_I32));
+    return op_yield(op, 0, accumulate(op->cx, &a, &b));
+}
+
+static Status run_qlinear_matmul(Op *op) {
+    Ctx *cx = op->cx;
+    Quantised a = op_quantised(op, 0), b = op_quantised(op, 3), y = {NULL, op->in[6], op->in[7]};
+    TRY(expect_per_tensor(cx, &y, "y"));
+    TRY(begin_product(op, a.values, b.values, NULL, y.zero->dtype));
+    Tensor *sums = accumulate(cx, &a, &b);
+    NEED(cx, sums);
+    return op_yield(op, 0, requantise(cx, sums, joint_scale(cx, &a, &b), &y));
+}
+
+static Status yield_with_bias(Op *op, Tensor *y, Tensor *bias) {
+    return op_yield(op, 0, bias ? calc_add(op->cx, y, bias) : y);
+}
+
+static Status run_matmul_integer_to_float(Op *op) {
+    Quantised a = {op->in[0], op->in[2], op_input(op, 4)}, b = {op->in[1], op->in[3], op_input(op, 5)};
+    Tensor *bias = op_input(op, 6);
+    TRY(begin_product(op, a.values, b.values, bias, a.scale->dtype));
+    /* The fusion that writes this operator may hand it the two scales in either order. */
+    if (b.scale->count == 1 && a.scale->count != 1) {
+        a.scale = op->in[3];
+        b.scale = op->in[2];
+    }
+    return yield_with_bias(op, quantised_matmul(op->cx, a, b), bias);
+}
+
+static Status run_dynamic_quantize_matmul(Op *op) {
+    Quantised a, b = op_quantised(op, 1);
+    Tensor *bias = op_input(op, 4);
+    TRY(begin_product(op, op->in[0], b.values, bias, DT_F32));
+    TRY(quantise_dynamically(op->cx, op->in[0], &a));
+    return yield_with_bias(op, quantised_matmul(op->cx, a, b), bias);
+}
+
+static Status run_qgemm(Op *op) {
+    Ctx *cx = op->cx;
+    Quantised a = op_quantised(op, 0), b = op_quantised(op, 3), y = {NULL, op_input(op, 7), op_input(op, 8)};
+    Tensor *c = op_input(op, 6);
+    if (!y.scale != !y.zero)
+        return INVALID(cx, "y_scale and y_zero_point must be given together");
+    TRY(expect_per_tensor(cx, &y, "y"));
+    TRY(expect_rank(cx, a.values, "A", 2, 2));
+    TRY(expect_rank(cx, b.values, "B", 2, 2));
+    if (op_int(op, "transA"))
+        a.values = tensor_transpose(cx, a.values, (int[]){1, 0});
+    if (op_int(op, "transB"))
+        b.values = tensor_transpose(cx, b.values, (int[]){1, 0});
+    TRY(begin_product(op, a.values, b.values, c, y.zero ? y.zero->dtype : DT_F32));
+    Tensor *sums = accumulate(cx, &a, &b);
+    NEED(cx, sums = c ? calc_add(cx, sums, c) : sums);
+    a.scale = calc_affine(cx, a.scale, op_float(op, "alpha"), 0);
+    Tensor *scale = joint_scale(cx, &a, &b);
+    return op_yield(op, 0, y.zero ? requantise(cx, sums, scale, &y) : rescale(cx, sums, scale));
+}
+
+/* Shapes a parameter of the weights, one number or one for each filter, to broadcast along `axis`. */
+static Status fit_to_filters(Ctx *cx, const Conv *conv, int axis, Tensor **parameter) {
+    if (!*parameter)
+        return OK;
+    if ((*parameter)->count != 1)
+        TRY(expect_shape(cx, *parameter, "a scale or zero point of the weights", SHAPE(conv->shape.dims[1])));
+    NEED(cx, *parameter = along_channels(cx, *parameter, conv->shape.rank + 1 - axis));
+    return OK;
+}
+
+static Tensor *convolve_exactly(Ctx *cx, Conv *conv, Quantised x, Quantised w, Tensor *bias) {
+    if (fit_to_filters(cx, conv, 0, &w.zero) != OK)
+        return NULL;
+    if (x.zero && !(x.zero = tensor_reshape(cx, x.zero, SHAPE_SCALAR)))
+        return NULL;
+    conv->exact = true;
+    return conv_run(cx, conv, quantised_centre(cx, &x), quantised_centre(cx, &w), bias);
+}
+
+static Status run_conv_integer(Op *op) {
+    Quantised x = {op->in[0], NULL, op_input(op, 2)}, w = {op->in[1], NULL, op_input(op, 3)};
+    Conv conv;
+    TRY(expect_per_tensor(op->cx, &x, "x"));
+    TRY(conv_read(op, x.values, w.values, NULL, &conv));
+    TRY(op_declare(op, 0, DT_I32, &conv.shape));
+    TRY(op_begin(op));
+    return op_yield(op, 0, convolve_exactly(op->cx, &conv, x, w, NULL));
+}
+
+static Status run_qlinear_conv(Op *op) {
+    Ctx *cx = op->cx;
+    Quantised x = op_quantised(op, 0), w = op_quantised(op, 3), y = {NULL, op->in[6], op->in[7]};
+    bool channels_last = op_int(op, "channels_last");
+    Conv conv;
+    TRY(expect_per_tensor(cx, &x, "x"));
+    TRY(expect_per_tensor(cx, &y, "y"));
+    NEED(cx, x.values = channels_last ? channels_to_front(cx, x.values) : x.values);
+    TRY(conv_read(op, x.values, w.values, op_input(op, 8), &conv));
+    Tensor *result = tensor_abstract(cx, y.zero->dtype, &conv.shape);
+    if (!op->inferring) {
+        TRY(fit_to_filters(cx, &conv, 1, &w.scale));
+        NEED(cx, x.scale = tensor_reshape(cx, x.scale, SHAPE_SCALAR));
+        result =
+            requantise(cx, convolve_exactly(cx, &conv, x, w, op_input(op, 8)), joint_scale(cx, &x, &w), &y);
+    }
+    return op_yield(op, 0, channels_last ? channels_to_back(cx, result) : result);
+}
+
+/* Weights [N, K] of a few bits each, packed from the low bits up, with parameters for each block of a row. */
+typedef struct Blocked {
+    size_t rows, depth, block, blocks, bits;
+    const uint8_t *codes;
+    const float *scales;
+    const Tensor *zeros, *groups;
+    float *weights;
+} Blocked;
+
+static inline unsigned code_at(const uint8_t *codes, size_t bits, size_t index) {
+    return (codes[index * bits / 8] >> (index * bits % 8)) & ((1U << bits) - 1);
+}
+
+static size_t packed_zeros_in_row(const Blocked *b) {
+    return (b->blocks * b->bits + 7) / 8;
+}
+
+static float blocked_zero(const Blocked *b, size_t row, size_t block) {
+    if (!b->zeros)
+        return (float)(1U << (b->bits - 1));
+    if (b->zeros->dtype != DT_U8)
+        return (float)tensor_get(b->zeros, row * b->blocks + block);
+    return (float)code_at((const uint8_t *)b->zeros->data + row * packed_zeros_in_row(b), b->bits, block);
+}
+
+static void blocked_unpack_row(void *context, size_t row, int thread) {
+    const Blocked *b = context;
+    const uint8_t *codes = b->codes + row * b->blocks * (b->block * b->bits / 8);
+    float *weights = b->weights + row * b->depth;
+    size_t length = b->groups ? 1 : b->block;
+    (void)thread;
+    for (size_t start = 0; start < b->depth; start += length) {
+        size_t block = b->groups ? (size_t)tensor_get_int(b->groups, start) : start / b->block;
+        float zero = blocked_zero(b, row, block), scale = b->scales[row * b->blocks + block];
+        for (size_t k = start; k < MIN(start + length, b->depth); k++)
+            weights[k] = ((float)code_at(codes, b->bits, k) - zero) * scale;
+    }
+}
+
+static Status expect_count(Ctx *cx, const Tensor *x, const char *name, size_t count) {
+    if (!x || x->count == count)
+        return OK;
+    return INVALID(cx, "%s must have %zu elements for this N, K, bits and block_size, not %zu", name, count,
+                   x->count);
+}
+
+static Status blocked_check(Ctx *cx, const Blocked *b, const Tensor *codes, const Tensor *scales) {
+    TRY(expect_count(cx, codes, "B", b->rows * b->blocks * (b->block * b->bits / 8)));
+    TRY(expect_count(cx, scales, "scales", b->rows * b->blocks));
+    bool packed = b->zeros && b->zeros->dtype == DT_U8;
+    TRY(expect_count(cx, b->zeros, "zero_points", b->rows * (packed ? packed_zeros_in_row(b) : b->blocks)));
+    if (b->groups && b->groups->count < b->depth)
+        return INVALID(cx, "g_idx must have K elements");
+    for (size_t k = 0; b->groups && k < b->depth; k++)
+        if ((uint64_t)tensor_get_int(b->groups, k) >= b->blocks)
+            return INVALID(cx, "g_idx names block %" PRId64 " of %zu", tensor_get_int(b->groups, k),
+                           b->blocks);
+    return OK;
+}
+
+/* accuracy_level only permits a runtime to round A, so it is not acted on. */
+static Status run_matmul_nbits(Op *op) {
+    Ctx *cx = op->cx;
+    int64_t n, k, block, bits = op_int(op, "bits");
+    TRY(op_count(op, "N", 1, &n));
+    TRY(op_count(op, "K", 1, &k));
+    TRY(op_count(op, "block_size", 16, &block));
+    if ((bits != 2 && bits != 4 && bits != 8) || (block & (block - 1)))
+        return INVALID(cx, "bits must be 2, 4 or 8, and block_size a power of two");
+    if (op_int(op, "weight_prepacked"))
+        return UNSUPPORTED(cx, "weights that are prepacked for one device are not supported");
+    Tensor *bias = op_input(op, 5);
+    TRY(begin_product(op, op->in[0], tensor_abstract(cx, DT_F32, SHAPE(k, n)), bias, op->in[0]->dtype));
+
+    Blocked b = {(size_t)n,
+                 (size_t)k,
+                 (size_t)block,
+                 (size_t)((k + block - 1) / block),
+                 (size_t)bits,
+                 op->in[1]->data,
+                 .zeros = op_input(op, 3),
+                 .groups = op_input(op, 4)};
+    TRY(blocked_check(cx, &b, op->in[1], op->in[2]));
+    Tensor *scales = tensor_cast(cx, op->in[2], DT_F32), *weights = tensor_new(cx, DT_F32, SHAPE(n, k));
+    NEED(cx, scales && weights);
+    b.scales = scales->data;
+    b.weights = weights->data;
+    pool_run(cx->pool, b.rows, blocked_unpack_row, &b);
+    return yield_with_bias(op, tensor_matmul(cx, op->in[0], weights, false, true), bias);
+}
+
+#define BYTES_TUV .types_u = TYPES_BYTE, .types_v = TYPES_BYTE
+#define TYPES_EIGHT_BITS (TYPES_BYTE | TYPES_MINIFLOAT)
+
+static const OpDef rows[] = {
+    {"MatMulInteger", 10, "TUT?U?:w", TYPES_BYTE, run_matmul_integer, NULL, OP_QUANTISED, BYTES_TUV},
+    {"ConvInteger", 10, "TUT?U?:w", TYPES_BYTE, run_conv_integer, ATTRS(CONV_ATTRS), OP_QUANTISED, BYTES_TUV},
+    {"QLinearMatMul", 10, "TfTUfUfV:V", TYPES_EIGHT_BITS, run_qlinear_matmul, NULL, OP_QUANTISED,
+     .types_u = TYPES_EIGHT_BITS, .types_v = TYPES_EIGHT_BITS},
+    {"QLinearConv", 10, "TrTUrUrVw?:V", TYPES_BYTE, run_qlinear_conv, ATTRS(CONV_ATTRS), OP_QUANTISED,
+     BYTES_TUV},
+    {"QLinearConv", 1, "TrTUrUrVw?:V", TYPES_BYTE, run_qlinear_conv,
+     ATTRS(CONV_ATTRS, A_INT("channels_last", 0)), OP_QUANTISED, DOMAIN_MICROSOFT, BYTES_TUV},
+    {"MatMulIntegerToFloat", 1, "TUVVT?U?V?:V", TYPES_BYTE, run_matmul_integer_to_float, NULL, OP_QUANTISED,
+     DOMAIN_MICROSOFT, .types_u = TYPES_BYTE, .types_v = TYPES_FLOAT},
+    {"DynamicQuantizeMatMul", 1, "rTrT?r?:r", TYPES_BYTE, run_dynamic_quantize_matmul, NULL, OP_QUANTISED,
+     DOMAIN_MICROSOFT},
+    {"QGemm", 1, "TrTUrUw?r?V?:t", TYPES_BYTE, run_qgemm,
+     ATTRS(A_FLOAT("alpha", 1), A_INT("transA", 0), A_INT("transB", 0)), OP_QUANTISED, DOMAIN_MICROSOFT,
+     BYTES_TUV},
+    {"MatMulNBits", 1, "TUTV?w?T?:T", TYPE(DT_F32) | TYPE(DT_F16) | TYPE(DT_BF16), run_matmul_nbits,
+     ATTRS(A_REQUIRED("K", ATTR_INT), A_REQUIRED("N", ATTR_INT), A_INT("bits", 4),
+           A_REQUIRED("block_size", ATTR_INT), A_INT("accuracy_level", 0), A_INT("weight_prepacked", 0)),
+     OP_QUANTISED, DOMAIN_MICROSOFT, .types_u = TYPE(DT_U8), .types_v = TYPE(DT_U8) | TYPES_FLOAT},
+};
+
+OP_FAMILY(quantised_product_ops, rows);

@@ -1,4 +1,5 @@
 core_sources += files(
+  'einsum.c',
   'page.c',
   'render.c',
   'render_json.c',

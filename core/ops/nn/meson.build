@@ -1,5 +1,6 @@
 core_sources += files(
   'conv.c',
+  'einsum.c',
   'families.c',
   'matmul.c',
   'pool.c',

@@ -14,6 +14,34 @@ Status builder_add_slot(PlanBuilder *builder, Slot slot, int *index) {
     return slot.kind == SLOT_INPUT ? vec_push(&builder->inputs, *index, &builder->cx->err) : OK;
 }
 
+static void slots_renumber(int *slots, size_t count, const int *numbers) {
+    for (size_t k = 0; k < count; k++)
+        slots[k] = slots[k] >= 0 ? numbers[slots[k]] : -1;
+}
+
+Status builder_sort_slots(PlanBuilder *builder) {
+    Ctx *cx = builder->cx;
+    CTX_SCOPE(cx);
+    size_t count = builder->slots.count;
+    int *numbers = ctx_scratch(cx, count, sizeof(int)), next = 0;
+    Slot *sorted = ctx_scratch(cx, count, sizeof(Slot));
+    NEED(cx, numbers && sorted);
+    for (SlotKind kind = SLOT_INITIALIZER; kind <= SLOT_RESULT; kind++)
+        for (size_t k = 0; k < count; k++)
+            if (builder->slots.items[k].kind == kind)
+                sorted[numbers[k] = next++] = builder->slots.items[k];
+    for (size_t k = 0; k < count; k++)
+        builder->slots.items[k] = sorted[k];
+    VEC_EACH (step, &builder->steps) {
+        slots_renumber((int *)step->inputs, (size_t)step->input_count, numbers);
+        slots_renumber((int *)step->outputs, (size_t)step->output_count, numbers);
+    }
+    slots_renumber(builder->inputs.items, builder->inputs.count, numbers);
+    VEC_EACH (output, &builder->outputs)
+        output->slot = numbers[output->slot];
+    return OK;
+}
+
 static void *array_copy(Ctx *cx, const void *items, size_t count, size_t size) {
     void *copy = ctx_alloc(cx, count, size);
     return copy && count ? memcpy(copy, items, count * size) : copy;

@@ -18,4 +18,8 @@ void builder_close(PlanBuilder *builder);
 /* The slot's producer, readers and is_output are filled in by builder_finish. */
 MUST_USE Status builder_add_slot(PlanBuilder *builder, Slot slot, int *index);
 
+/* Renumbers slots that were added in any order: initializers, then inputs, then results. It rewrites the
+ * lists that the steps point to, so no two may share one. */
+MUST_USE Status builder_sort_slots(PlanBuilder *builder);
+
 MUST_USE Status builder_finish(PlanBuilder *builder, const Model *model, Plan **plan);

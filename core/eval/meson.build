@@ -1,1 +1,1 @@
-core_sources += files('builder.c', 'order.c', 'plan.c', 'step.c', 'stepper.c', 'store.c')
+core_sources += files('builder.c', 'control.c', 'infer.c', 'loop.c', 'order.c', 'plan.c', 'step.c', 'stepper.c', 'store.c', 'unroll.c')

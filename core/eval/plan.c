@@ -1,5 +1,6 @@
 /* Binds a model's names to slots and its nodes to the op table, inlining functions on the way. */
 #include "eval/builder.h"
+#include "eval/control.h"
 #include "eval/order.h"
 
 enum { NEWEST_OPSET = 27, DEEPEST_NESTING = 100, MOST_STEPS = 2000000 };
@@ -47,7 +48,8 @@ static void scope_close(Scope *scope) {
 Status plan_list_ops(OpList *list, Error *err) {
     TRY(op_list_add(list, math_families, err));
     TRY(op_list_add(list, layout_families, err));
-    return op_list_add(list, nn_families, err);
+    TRY(op_list_add(list, nn_families, err));
+    return op_list_add(list, (const OpFamily *const[]){&control_ops, NULL}, err);
 }
 
 static uint64_t operator_key(const char *domain, const char *name, const char *overload) {

@@ -93,6 +93,9 @@ static inline unsigned step_flags(const Step *step) {
     return step->forwards ? OP_MOVES : step->def ? step->def->flags : 0;
 }
 
+/* The node's name, or else its first result's. */
+const char *step_label(const Step *step);
+
 /* For users: "MatMul 'name'", by its first result if it has no name, with " in PATH" if nested. */
 void step_describe(const Step *step, Text *text);
 

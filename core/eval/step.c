@@ -1,7 +1,7 @@
 /* Running one step. */
 #include "eval/plan.h"
 
-static const char *step_label(const Step *step) {
+const char *step_label(const Step *step) {
     const Node *node = step->node;
     return *node->name || !node->output_count ? node->name : node->outputs[0];
 }

@@ -27,6 +27,7 @@ typedef struct Ctx {
     VEC(Bytes) mappings;
     VEC(const char *) symbols;
     Table symbol_table;
+    Table *bodies_run; /* if set, control flow notes there each subgraph that it runs */
 } Ctx;
 
 /* 0 means every core, and no limit. Close the context even if this fails. */

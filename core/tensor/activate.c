@@ -55,7 +55,7 @@ PLAIN(tanh_f64, double, tanh(a));
 
 /* The exponent is never positive, so nothing overflows. */
 AROUND(sigmoid_f32, vector_exp, -fabsf(a), (a < 0 ? f : 1) / (1 + f));
-AROUND(swish_f32, vector_exp, -fabsf(alpha *a), (alpha * a < 0 ? f : 1) / (1 + f) * a);
+AROUND(swish_f32, vector_exp, -fabsf((alpha * a)), (alpha * a < 0 ? f : 1) / (1 + f) * a);
 PLAIN(sigmoid_f64, double, 1 / (1 + exp(-a)));
 PLAIN(swish_f64, double, a / (1 + exp(-alpha * a)));
 
@@ -74,14 +74,14 @@ PLAIN(celu_f64, double, a < 0 ? alpha * expm1(a / alpha) : a);
 AROUND(mish_f32, vector_exp, a > 20 ? 20 : a, (f * (f + 2)) / (f * (f + 2) + 2) * a);
 PLAIN(mish_f64, double, tanh(softplus(a)) * a);
 PLAIN(softplus_f64, double, softplus(a));
-PLAIN(scaled_tanh_f64, double, tanh(beta *a) * alpha);
+PLAIN(scaled_tanh_f64, double, tanh((beta * a)) * alpha);
 
 MAP_UNARY(relu_i64, int64_t, a < 0 ? 0 : a);
 MAP_FLOATS(PLAIN, relu, a < 0 ? 0 : a);
 MAP_FLOATS(PLAIN, leaky_relu, a < 0 ? alpha * a : a);
 MAP_FLOATS(PLAIN, thresholded_relu, a > alpha ? a : 0);
-MAP_FLOATS(PLAIN, hard_sigmoid, CLAMP(alpha *a + beta, 0, 1));
-MAP_FLOATS(PLAIN, hard_swish, CLAMP(alpha *a + beta, 0, 1) * a);
+MAP_FLOATS(PLAIN, hard_sigmoid, CLAMP(beta + alpha * a, 0, 1));
+MAP_FLOATS(PLAIN, hard_swish, CLAMP(beta + alpha * a, 0, 1) * a);
 MAP_FLOATS(PLAIN, softsign, a / (1 + (a < 0 ? -a : a)));
 MAP_FLOATS(PLAIN, affine, beta + alpha * a);
 MAP_FLOATS(PLAIN, clip, (a < alpha ? alpha : a) > beta ? beta : a < alpha ? alpha : a);

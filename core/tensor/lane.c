@@ -36,11 +36,13 @@ typedef void (*Convert)(void *restrict to, const void *restrict from, size_t cou
 
 #define CONVERT(name, To, From, expression)                                                                  \
     static void name(void *restrict to, const void *restrict from, size_t count) {                           \
+        typedef From Source __attribute__((aligned(1), may_alias));                                          \
+        typedef To Target __attribute__((aligned(1), may_alias));                                            \
+        const Source *source = from;                                                                         \
+        Target *target = to;                                                                                 \
         for (size_t k = 0; k < count; k++) {                                                                 \
-            From v;                                                                                          \
-            memcpy(&v, (const char *)from + k * sizeof v, sizeof v);                                         \
-            To converted = (To)(expression);                                                                 \
-            memcpy((char *)to + k * sizeof converted, &converted, sizeof converted);                         \
+            From v = source[k];                                                                              \
+            target[k] = (To)(expression);                                                                    \
         }                                                                                                    \
     }
 

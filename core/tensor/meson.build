@@ -8,6 +8,7 @@ core_sources += files(
   'map.c',
   'minifloat.c',
   'normalise.c',
+  'quantise.c',
   'reduce.c',
   'rows.c',
   'softmax.c',

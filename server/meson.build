@@ -1,0 +1,18 @@
+program_sources += files(
+  'api/about.c', 'api/access.c', 'api/fields.c', 'api/library.c', 'api/lists.c', 'api/products.c',
+  'api/reports.c', 'api/routes.c', 'api/submit.c',
+  'daemon.c',
+  'http/form.c', 'http/listener.c', 'http/reply.c', 'http/request.c',
+  'jobs/job.c', 'jobs/process.c', 'jobs/queue.c', 'jobs/sandbox.c', 'jobs/worker.c',
+  'store/backup.c', 'store/baselines.c', 'store/blobs.c', 'store/digest.c', 'store/disk.c',
+  'store/history.c', 'store/retention.c', 'store/rows.c', 'store/runs.c', 'store/sql.c',
+  'store/storage.c', 'store/tokens.c',
+  'watch/log.c', 'watch/meters.c',
+)
+program_sources += custom_target('openapi', input: 'api/openapi.json', output: 'openapi.c', capture: true,
+                                 command: [embed_texts, 'openapi_source', '@INPUT@'])
+program_deps += declare_dependency(
+  include_directories: include_directories('.'),
+  dependencies: [dependency('libmicrohttpd'), dependency('libseccomp'), dependency('nettle'),
+                 dependency('sqlite3', version: '>= 3.38')],
+)

@@ -1,0 +1,146 @@
+#include "store/blobs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/vec.h"
+
+static Path upload_path(const Upload *upload, const Storage *store) {
+    return path_of("%s/tmp/%s", store->folder.text, upload->name);
+}
+
+Path blob_path(const char *data_folder, const char *sha256) {
+    return path_of("%s/blobs/%.2s/%s", data_folder, sha256, sha256);
+}
+
+Status upload_open(Upload *upload, const Storage *store, Error *err) {
+    *upload = (Upload){.fd = -1};
+    sha256_init(&upload->hash);
+    TRY(random_hex(upload->name, sizeof upload->name - 1, err));
+    upload->fd = open(upload_path(upload, store).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    return upload->fd >= 0 ? OK : disk_failure("store an upload", err);
+}
+
+Status upload_write(Upload *upload, const void *bytes, size_t size, Error *err) {
+    sha256_update(&upload->hash, size, bytes);
+    upload->size += (int64_t)size;
+    return disk_write(upload->fd, bytes, size, err);
+}
+
+Status upload_finish(Upload *upload, const Storage *store, Error *err) {
+    upload->digest = digest_finish(&upload->hash);
+    /* Syncing is slow, so it is done here, outside any transaction, and only for new content. */
+    bool known = access(blob_path(store->folder.text, upload->digest.hex).text, F_OK) == 0;
+    Status status = known || fsync(upload->fd) == 0 ? OK : disk_failure("store an upload", err);
+    descriptor_close(&upload->fd);
+    return status;
+}
+
+void upload_discard(Upload *upload, const Storage *store) {
+    if (!upload->name[0])
+        return;
+    descriptor_close(&upload->fd);
+    unlink(upload_path(upload, store).text);
+    upload->name[0] = 0;
+}
+
+static Status upload_move(Upload *upload, const Storage *store, const char *target, Error *err) {
+    Path source = upload_path(upload, store);
+    Path shelf = path_of("%s/blobs/%.2s", store->folder.text, upload->digest.hex);
+    if (mkdir(shelf.text, 0777) == 0)
+        TRY(disk_sync_folder(path_of("%s/blobs", store->folder.text).text, err));
+    else if (errno != EEXIST)
+        return disk_failure("store an upload", err);
+    /* Quick, unless the blob that upload_finish saw has been removed since. */
+    CLEANUP(descriptor_close) int fd = open(source.text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fsync(fd) != 0 || rename(source.text, target) != 0)
+        return disk_failure("store an upload", err);
+    upload->name[0] = 0;
+    return disk_sync_folder(shelf.text, err);
+}
+
+Status blob_add(Txn *txn, Upload *upload, const char *project) {
+    const char *sha256 = upload->digest.hex;
+    Path target = blob_path(txn->store->folder.text, sha256);
+    if (access(target.text, F_OK) != 0)
+        TRY(upload_move(upload, txn->store, target.text, txn->err));
+    TRY(SQL_DO(txn, "INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET used_at = excluded.used_at",
+               P_TEXT(sha256), P_INT(upload->size), P_INT(clock_wall())));
+    return SQL_DO(txn, "INSERT OR IGNORE INTO blob_owners VALUES (?, ?)", P_TEXT(sha256), P_TEXT(project));
+}
+
+Status blob_size(Txn *txn, const char *sha256, const char *project, int64_t *size) {
+    return SQL_INT(txn, size,
+                   "SELECT ifnull((SELECT size FROM blobs WHERE sha256 = ?1 AND (?2 IS NULL OR "
+                   "EXISTS (SELECT 1 FROM blob_owners WHERE sha256 = ?1 AND project = ?2))), -1)",
+                   P_TEXT(sha256), P_TEXT(project));
+}
+
+Status blob_touch(Txn *txn, const char *sha256) {
+    return SQL_DO(txn, "UPDATE blobs SET used_at = ? WHERE sha256 = ?", P_INT(clock_wall()), P_TEXT(sha256));
+}
+
+#define NAMED_BLOBS                                                                                          \
+    "(SELECT DISTINCT value ->> 'sha256' AS sha256 FROM json_each(?1) WHERE sha256 IS NOT NULL)"
+
+Status blobs_use(Txn *txn, const char *fields, const char *project, int64_t run, int64_t baseline) {
+    TRY(SQL_DO(txn, "INSERT INTO blob_uses SELECT sha256, nullif(?2, 0), nullif(?3, 0) FROM " NAMED_BLOBS,
+               P_TEXT(fields), P_INT(run), P_INT(baseline)));
+    return SQL_DO(txn, "INSERT OR IGNORE INTO blob_owners SELECT sha256, ?2 FROM " NAMED_BLOBS,
+                  P_TEXT(fields), P_TEXT(project));
+}
+
+/* The transaction keeps an upload of the same content from arriving between the look and the unlink. */
+Status blob_drop_if_stray(Storage *store, const char *sha256, Error *err) {
+    WRITE_TXN(txn, store, err);
+    int64_t size;
+    TRY(blob_size(&txn, sha256, NULL, &size));
+    if (size < 0)
+        unlink(blob_path(store->folder.text, sha256).text);
+    return OK;
+}
+
+Status blobs_drop_unused(Storage *store, int64_t before, int64_t *freed, Error *err) {
+    CLEANUP(vec_free) VEC(Digest) dropped = {0};
+    WRITE_TXN(txn, store, err);
+    {
+        LOCAL_QUERY(query);
+        TRY(query_start(&query, &txn,
+                        "DELETE FROM blobs WHERE used_at <= ? AND NOT EXISTS "
+                        "(SELECT 1 FROM blob_uses WHERE sha256 = blobs.sha256) RETURNING sha256, size",
+                        PARAMS(P_INT(before))));
+        while (query.has_row) {
+            Digest digest;
+            if (digest_parse(query_text(&query, 0), &digest))
+                TRY(vec_push(&dropped, digest, err));
+            *freed += query_int(&query, 1);
+            TRY(query_next(&query));
+        }
+    }
+    TRY(txn_commit(&txn));
+    VEC_EACH (digest, &dropped)
+        TRY(blob_drop_if_stray(store, digest->hex, err));
+    return OK;
+}
+
+Status blobs_drop_strays(Storage *store, Error *err) {
+    for (int shelf = 0; shelf < 256; shelf++) {
+        CLEANUP(folder_close) DIR *folder = opendir(path_of("%s/blobs/%02x", store->folder.text, shelf).text);
+        Digest digest;
+        for (const struct dirent *entry; folder && (entry = readdir(folder));)
+            if (digest_parse(entry->d_name, &digest))
+                TRY(blob_drop_if_stray(store, digest.hex, err));
+    }
+    return OK;
+}
+
+int blobs_lock(const Storage *store, int operation) {
+    int fd = open(path_of("%s/blobs", store->folder.text).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, operation) != 0)
+        descriptor_close(&fd);
+    return fd;
+}

@@ -1,0 +1,86 @@
+#include "store/disk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <time.h>
+#include <unistd.h>
+
+Path path_of(const char *format, ...) {
+    Path path;
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(path.text, sizeof path.text, format, args);
+    va_end(args);
+    if (length < 0 || (size_t)length >= sizeof path.text)
+        path.text[0] = 0;
+    return path;
+}
+
+Status disk_failure(const char *action, Error *err) {
+    if (errno == ENOSPC || errno == EDQUOT)
+        return FAIL(err, ERR_LIMIT, "cannot %s: the server's disk is full; free some space and try again",
+                    action);
+    return FAIL(err, ERR_IO, "cannot %s: %s", action, strerror(errno));
+}
+
+Status disk_write(int fd, const void *bytes, size_t size, Error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, (const char *)bytes + done, size - done);
+        if (written < 0 && errno != EINTR)
+            return disk_failure("write a file", err);
+        done += written > 0 ? (size_t)written : 0;
+    }
+    return OK;
+}
+
+Status disk_sync_folder(const char *path, Error *err) {
+    CLEANUP(descriptor_close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd >= 0 && fsync(fd) == 0 ? OK : disk_failure("sync a folder", err);
+}
+
+Status disk_copy(const char *from, const char *to, Error *err) {
+    CLEANUP(descriptor_close) int source = open(from, O_RDONLY | O_CLOEXEC);
+    if (source < 0)
+        return disk_failure("read a stored file", err);
+    CLEANUP(descriptor_close) int target = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    ssize_t copied = target < 0 ? -1 : 1;
+    while (copied > 0)
+        copied = sendfile(target, source, NULL, 1 << 30);
+    return copied == 0 && fsync(target) == 0 ? OK : disk_failure("copy a stored file", err);
+}
+
+static int entry_remove(const char *path, const struct stat *info, int type, struct FTW *place) {
+    (void)info, (void)type, (void)place;
+    (void)remove(path);
+    return 0;
+}
+
+void disk_remove(const char *path) {
+    nftw(path, entry_remove, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+void descriptor_close(int *fd) {
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+void folder_close(DIR **folder) {
+    if (*folder)
+        closedir(*folder);
+}
+
+void stream_close(FILE **stream) {
+    if (*stream)
+        fclose(*stream);
+}
+
+int64_t clock_wall(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}

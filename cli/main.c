@@ -2,6 +2,7 @@
 
 #include "cli.h"
 #include "report/page.h"
+#include "service.h"
 
 const Command commands[] = {
     {"compare", command_run, "BASELINE CANDIDATE",
@@ -11,6 +12,10 @@ const Command commands[] = {
     {"trace", command_run, "MODEL", "list one model's results in order"},
     {"einsum", command_run, "[EQUATION]", "plan, export and time the decomposition of an einsum"},
     {"ops", command_ops, "[--format text|json]", "list the supported operators"},
+    {"serve", command_serve, "[--listen HOST:PORT] [--data DIR]", "serve the HTTP API and the viewer"},
+    {"token", command_token, "create|list|revoke ID", "manage a server's bearer tokens"},
+    {"backup", command_backup, "FOLDER", "copy a server's data, even while it serves"},
+    {"worker", command_worker, "JOB_FOLDER", "do one of a server's jobs; the server starts it"},
     {"help", command_help, "[COMMAND]", "describe a command; `help --man` writes the manual page"},
     {NULL},
 };

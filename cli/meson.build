@@ -1,4 +1,5 @@
 program_sources += files(
+  'admin.c',
   'arguments.c',
   'bar.c',
   'blas.c',
@@ -6,4 +7,6 @@ program_sources += files(
   'main.c',
   'ops.c',
   'run.c',
+  'serve.c',
+  'settings.c',
 )

@@ -2,11 +2,10 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "cli.h"
 #include "http/request.h"
-#include "runs/options.h"
 
 enum { LARGEST_COUNT = 1000000 };
 
@@ -117,7 +116,5 @@ Status settings_parse(const Usage *usage, int argc, char **argv, void *target, s
 }
 
 int settings_exit(Status status, const Error *err) {
-    if (status != OK)
-        fprintf(stderr, "lockstep: %s\n", err->message);
-    return status == OK ? 0 : 2;
+    return status == OK ? 0 : complain("%s", err->message);
 }

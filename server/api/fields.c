@@ -227,7 +227,7 @@ Status fields_check(Call *call, const char *kind, const json_t *fields, Renderin
     const Config *config = call->service->config;
     json_auto_t *description = NULL;
     CLEANUP(options_free) Options options = {0};
-    if (!run_kind_find(kind, &options.kind))
+    if (!job_kind_find(kind, &options.kind))
         return REFUSE(call->request, 400, "'kind' must be compare, check, trace or einsum, not '%s'", kind);
     TRY(job_describe(kind, fields, &description, call->err));
     if (job_options(description, &options, call->err) != OK)

@@ -25,7 +25,7 @@ Status wish_read(Call *call, Wish *wish) {
     TRY(query_flag(request, "gate", &wish->gate));
     TRY(query_flag(request, "verbose", &wish->rendering.verbose));
     TRY(query_choice(request, "format", format_names, &format));
-    TRY(query_integer(request, "column-size", 10, 1000, &width));
+    TRY(query_integer(request, "column-size", 1, 1000, &width));
     wish->rendering.format = wish->has_format ? (Format)format : FORMAT_JSON;
     wish->rendering.column_width = (int)width;
     return OK;

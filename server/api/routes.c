@@ -108,7 +108,7 @@ static Status body_admit(Call *call) {
     TRY(call->route->admit(call));
     if (call->route->body == BODY_FILE)
         return upload_open(&call->upload, call->store, call->err);
-    return form_open(&call->form, call->request, call->store, field_takes_files);
+    return form_begin(&call->form, call->request, call->store, field_takes_files);
 }
 
 static Status call_begin(void *context, Request *request) {

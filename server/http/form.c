@@ -69,7 +69,7 @@ static enum MHD_Result reader_tell(void *context, enum MHD_ValueKind kind, const
     return form->status == OK ? MHD_YES : MHD_NO;
 }
 
-Status form_open(Form *form, Request *request, const Storage *store, bool (*takes_files)(const char *)) {
+Status form_begin(Form *form, Request *request, const Storage *store, bool (*takes_files)(const char *)) {
     *form = (Form){request, store, takes_files};
     form->reader = MHD_create_post_processor(request->connection, READER_BYTES, reader_tell, form);
     if (!form->reader)

@@ -28,8 +28,8 @@ typedef struct Form {
 } Form;
 
 /* A part is an upload if it has a file name and its field takes files. */
-MUST_USE Status form_open(Form *form, Request *request, const Storage *store,
-                          bool (*takes_files)(const char *));
+MUST_USE Status form_begin(Form *form, Request *request, const Storage *store,
+                           bool (*takes_files)(const char *));
 MUST_USE Status form_receive(Form *form, const char *bytes, size_t size);
 MUST_USE Status form_finish(Form *form);
 

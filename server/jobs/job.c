@@ -15,7 +15,7 @@ const char *member_text(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-bool run_kind_find(const char *name, RunKind *kind) {
+bool job_kind_find(const char *name, RunKind *kind) {
     for (*kind = 0; name && run_kind_names[*kind]; ++*kind)
         if (strcmp(name, run_kind_names[*kind]) == 0)
             return true;
@@ -64,7 +64,7 @@ Status job_describe(const char *kind, const json_t *fields, json_t **description
 Status job_options(const json_t *description, Options *options, Error *err) {
     RunKind kind;
     *options = (Options){0};
-    if (!run_kind_find(member_text(description, "kind"), &kind))
+    if (!job_kind_find(member_text(description, "kind"), &kind))
         return FAIL(err, ERR_INVALID, "the job is of no known kind");
     TRY(options_init(options, kind, err));
     const json_t *pairs = json_object_get(description, "options");

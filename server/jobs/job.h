@@ -39,4 +39,4 @@ int job_open_output(const char *folder, const char *name);
 MUST_USE Status job_read_head(const char *folder, json_t **head, Error *err);
 
 /* False if there is no such kind. */
-bool run_kind_find(const char *name, RunKind *kind);
+bool job_kind_find(const char *name, RunKind *kind);

@@ -12,5 +12,5 @@ Sandbox sandbox_probe(void);
 
 /* From now on the process can read only the current folder and the system's libraries, write only
  * under `writable`, and neither reach the network nor start or touch other processes. It applies
- * whatever the kernel has. Call it before starting any thread. */
+ * whatever the kernel has. Call it while there is only one thread. */
 MUST_USE Status sandbox_enter(const char *writable, Error *err);

@@ -1,12 +1,12 @@
 #include "jobs/worker.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "backends/onnxruntime.h"
 #include "base/platform.h"
 #include "jobs/job.h"
 #include "jobs/sandbox.h"
@@ -56,11 +56,23 @@ static void memory_restrict(const Options *options) {
 
 /* When the machine is short of memory or time, the daemon should be the last to suffer. */
 static void priority_lower(void) {
-    CLEANUP(descriptor_close) int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    Error ignored;
-    if (disk_write(fd, "800", 3, &ignored) != OK)
-        errno = 0;
+    CLEANUP(stream_close) FILE *score = fopen("/proc/self/oom_score_adj", "we");
+    if (score)
+        fputs("800", score);
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
+}
+
+/* Does what the limits and the sandbox would forbid later. */
+static Status libraries_prepare(const Options *options, Error *err) {
+    CLEANUP(ctx_close) Ctx cx;
+    const char *version;
+    if (ctx_open(&cx, (int)options->threads, 0) != OK)
+        return FAIL(err, cx.err.status, "%s", cx.err.message);
+    gemm_warm_up(&cx);
+    /* If it is missing, the run will find that again and report it. */
+    if (options->against == AGAINST_ONNXRUNTIME || options->runtime == RUNTIME_ONNXRUNTIME)
+        (void)!onnxruntime_version(&cx, &version);
+    return OK;
 }
 
 static Status process_confine(const Options *options, Error *err) {
@@ -68,16 +80,9 @@ static Status process_confine(const Options *options, Error *err) {
     setenv("TMPDIR", JOB_OUT, 1);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     priority_lower();
+    TRY(libraries_prepare(options, err));
     memory_restrict(options);
     TRY(sandbox_enter(JOB_OUT, err));
-
-    Ctx warming;
-    Status status = ctx_open(&warming, (int)options->threads, 0);
-    if (status == OK)
-        gemm_warm_up(&warming);
-    *err = warming.err;
-    ctx_close(&warming);
-    TRY(status);
 
     pthread_t heart;
     if (pthread_create(&heart, NULL, heart_beat, NULL) != 0)

@@ -11,15 +11,10 @@
 #include "store/blobs.h"
 
 static Status target_make(const char *target, Error *err) {
-    CLEANUP(folder_close) DIR *folder = opendir(target);
-    if (!folder) {
-        TRY(folder_make(target, err));
-        chmod(target, 0700);
-        return OK;
-    }
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            return FAIL(err, ERR_INVALID, "'%s' is not empty; name a new folder for the backup", target);
+    if (folder_visit(target, NULL, NULL))
+        return FAIL(err, ERR_INVALID, "'%s' is not empty; name a new folder for the backup", target);
+    TRY(folder_make(target, err));
+    chmod(target, 0700);
     return OK;
 }
 

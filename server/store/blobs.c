@@ -127,15 +127,24 @@ Status blobs_drop_unused(Storage *store, int64_t before, int64_t *freed, Error *
     return OK;
 }
 
+typedef struct Inspection {
+    Storage *store;
+    Status status;
+    Error *err;
+} Inspection;
+
+static void entry_inspect(void *context, const char *name) {
+    Inspection *inspection = context;
+    Digest digest;
+    if (inspection->status == OK && digest_parse(name, &digest))
+        inspection->status = blob_drop_if_stray(inspection->store, digest.hex, inspection->err);
+}
+
 Status blobs_drop_strays(Storage *store, Error *err) {
-    for (int shelf = 0; shelf < 256; shelf++) {
-        CLEANUP(folder_close) DIR *folder = opendir(path_of("%s/blobs/%02x", store->folder.text, shelf).text);
-        Digest digest;
-        for (const struct dirent *entry; folder && (entry = readdir(folder));)
-            if (digest_parse(entry->d_name, &digest))
-                TRY(blob_drop_if_stray(store, digest.hex, err));
-    }
-    return OK;
+    Inspection inspection = {store, OK, err};
+    for (int shelf = 0; shelf < 256; shelf++)
+        folder_visit(path_of("%s/blobs/%02x", store->folder.text, shelf).text, entry_inspect, &inspection);
+    return inspection.status;
 }
 
 int blobs_lock(const Storage *store, int operation) {

@@ -1,5 +1,6 @@
 #include "store/disk.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -63,15 +64,26 @@ void disk_remove(const char *path) {
     nftw(path, entry_remove, 8, FTW_DEPTH | FTW_PHYS);
 }
 
+size_t folder_visit(const char *path, void (*visit)(void *context, const char *name), void *context) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return 0;
+    size_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        count++;
+        if (visit)
+            visit(context, entry->d_name);
+    }
+    closedir(folder);
+    return count;
+}
+
 void descriptor_close(int *fd) {
     if (*fd >= 0)
         close(*fd);
     *fd = -1;
-}
-
-void folder_close(DIR **folder) {
-    if (*folder)
-        closedir(*folder);
 }
 
 void stream_close(FILE **stream) {

@@ -1,7 +1,6 @@
 /* Files and folders. Throughout the store, a full disk is ERR_LIMIT. */
 #pragma once
 
-#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -26,9 +25,12 @@ MUST_USE Status disk_copy(const char *from, const char *to, Error *err);
 /* Removes a file or a whole folder, as far as it can, following no links. */
 void disk_remove(const char *path);
 
+/* Visits each entry but "." and "..", and gives their count; 0 if there is no such folder. `visit`
+ * may be NULL. */
+size_t folder_visit(const char *path, void (*visit)(void *context, const char *name), void *context);
+
 /* For CLEANUP. Each passes over what was never opened. */
 void descriptor_close(int *fd);
-void folder_close(DIR **folder);
 void stream_close(FILE **stream);
 
 /* Milliseconds since 1970. */

@@ -1,6 +1,5 @@
 #include "watch/meters.h"
 
-#include <dirent.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -80,11 +79,8 @@ static void process_write(FILE *out) {
     if (resident)
         meters_write_gauge(out, "process_resident_memory_bytes", "The daemon's resident memory.",
                            strtod(resident, NULL) * (double)sysconf(_SC_PAGESIZE));
-    CLEANUP(folder_close) DIR *descriptors = opendir("/proc/self/fd");
-    int count = 0;
-    for (const struct dirent *entry; descriptors && (entry = readdir(descriptors));)
-        count += entry->d_name[0] != '.';
-    meters_write_gauge(out, "process_open_fds", "The daemon's open descriptors.", count);
+    meters_write_gauge(out, "process_open_fds", "The daemon's open descriptors.",
+                       (double)folder_visit("/proc/self/fd", NULL, NULL));
 }
 
 void meters_write(Meters *meters, FILE *out) {

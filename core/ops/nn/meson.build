@@ -1,11 +1,15 @@
 core_sources += files(
+  'attend.c',
+  'attention.c',
   'conv.c',
   'einsum.c',
   'families.c',
+  'fused_attention.c',
   'matmul.c',
   'pool.c',
   'quantised.c',
   'recurrent.c',
   'resize.c',
+  'sample.c',
   'shapes.c',
 )

@@ -1,1 +1,2 @@
 core_sources += files('builder.c', 'control.c', 'infer.c', 'loop.c', 'order.c', 'plan.c', 'step.c', 'stepper.c', 'store.c', 'unroll.c')
+core_sources += files('flex_attention.c')

@@ -1,6 +1,7 @@
 /* Binds a model's names to slots and its nodes to the op table, inlining functions on the way. */
 #include "eval/builder.h"
 #include "eval/control.h"
+#include "eval/flex_attention.h"
 #include "eval/order.h"
 
 enum { NEWEST_OPSET = 27, DEEPEST_NESTING = 100, MOST_STEPS = 2000000 };
@@ -49,7 +50,7 @@ Status plan_list_ops(OpList *list, Error *err) {
     TRY(op_list_add(list, math_families, err));
     TRY(op_list_add(list, layout_families, err));
     TRY(op_list_add(list, nn_families, err));
-    return op_list_add(list, (const OpFamily *const[]){&control_ops, NULL}, err);
+    return op_list_add(list, (const OpFamily *const[]){&control_ops, &flex_attention_ops, NULL}, err);
 }
 
 static uint64_t operator_key(const char *domain, const char *name, const char *overload) {

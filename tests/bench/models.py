@@ -114,12 +114,12 @@ def build_optimised(name, target):
 
 def build_float16(name, target):
     import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    model = OnnxModel(onnx.load(model_path(name)))
-    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
-    model.topological_sort()
-    onnx.save(model.model, target)
+    model = convert_float_to_float16(onnx.load(model_path(name)), keep_io_types=True)
+    OnnxModel.graph_topological_sort(model.graph)
+    onnx.save(model, target)
 
 
 def build_int8(name, target):
@@ -143,7 +143,7 @@ VARIANTS = tuple(BUILDERS)
 
 
 def cached(name, file, build):
-    path = CACHE / "models" / name / file
+    path = CACHE / "models" / "bench" / name / file
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"partial-{os.getpid()}-{file}")

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "ops/op.h"
+
+extern const OpFamily flex_attention_ops;

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 from onnx import helper
+
 from support import evaluate, make_model, onnxruntime_outputs, report
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+
 from support import make_model, report, save_arrays, save_model
 
 NAN, INF = np.nan, np.inf

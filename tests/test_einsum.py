@@ -1,11 +1,12 @@
 import itertools
 import math
 
-import einsums
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
+
+import einsums
 from support import lockstep, make_model, refusal, report, save_model
 
 BRIEF = ("--number", 1, "--repeat", 2)

@@ -1,5 +1,6 @@
-import einsums
 import pytest
+
+import einsums
 
 
 @pytest.mark.parametrize("first", range(0, 2000, 250))

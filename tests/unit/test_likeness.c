@@ -1,27 +1,11 @@
 /* Matching by value, which reports show only through the culprits that it finds. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
+#include "unit.h"
 
-#include <cmocka.h>
-
-#include "base/rng.h"
 #include "compare/likeness.h"
 #include "tensor/move.h"
 
 #define FLOATS(cx, ...)                                                                                      \
     tensor_from(cx, DT_F32, SHAPE(COUNT_OF(((float[]){__VA_ARGS__}))), (float[]){__VA_ARGS__})
-
-static int open_context(void **state) {
-    *state = calloc(1, sizeof(Ctx));
-    return !*state || ctx_open(*state, 2, 0) != OK;
-}
-
-static int close_context(void **state) {
-    ctx_close(*state);
-    free(*state);
-    return 0;
-}
 
 static Tensor *random_tensor(Ctx *cx, Rng *rng, const Shape *shape) {
     Tensor *x = tensor_new(cx, DT_F32, shape);
@@ -32,14 +16,14 @@ static Tensor *random_tensor(Ctx *cx, Rng *rng, const Shape *shape) {
 
 static Sketch sketch_of(Ctx *cx, Tensor *x) {
     Sketch sketch;
-    assert_int_equal(sketch_take(cx, x, &sketch), OK);
+    assert_ok(sketch_take(cx, x, &sketch));
     return sketch;
 }
 
 static Likeness measure(Ctx *cx, Tensor *expected, Tensor *got, double limit) {
     Sketch sketch = sketch_of(cx, expected), other = sketch_of(cx, got);
     Likeness likeness;
-    assert_int_equal(likeness_measure(cx, expected, &sketch, got, limit, &likeness), OK);
+    assert_ok(likeness_measure(cx, expected, &sketch, got, limit, &likeness));
     if (likeness.distance <= limit)
         assert_true(sketch_distance(&sketch, &other) <= likeness.distance);
     return likeness;
@@ -93,7 +77,7 @@ static void test_index_agrees_with_a_full_search(void **state) {
     for (int k = 0; k < COUNT; k++)
         sketches[k] = sketch_of(cx, random_tensor(cx, &rng, SHAPE(20 + k % 2)));
     SketchIndex index;
-    assert_int_equal(sketch_index_build(cx, sketches, COUNT, &index), OK);
+    assert_ok(sketch_index_build(cx, sketches, COUNT, &index));
     for (int query = 0; query < COUNT; query++) {
         double limit = (double[]){0, 0.02, 0.1, 3}[query / 2 % 4];
         int found[MOST], count = sketch_index_find(&index, &sketches[query], limit, found, MOST);
@@ -108,9 +92,9 @@ static void test_index_agrees_with_a_full_search(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_layouts_are_found_in_both_directions),
-        cmocka_unit_test(test_special_values),
-        cmocka_unit_test(test_index_agrees_with_a_full_search),
+        CONTEXT_TEST(test_layouts_are_found_in_both_directions),
+        CONTEXT_TEST(test_special_values),
+        CONTEXT_TEST(test_index_agrees_with_a_full_search),
     };
-    return cmocka_run_group_tests(tests, open_context, close_context);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,3 +1,3 @@
-foreach name : ['base', 'lane', 'stepper', 'tensor']
+foreach name : ['base', 'likeness', 'lane', 'stepper', 'tensor']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core_dep, cmocka]))
 endforeach

@@ -43,8 +43,8 @@ Value **body_inputs(Ctx *cx, const Step *step, const Plan *body, Value *const *s
     return in;
 }
 
-Status body_note_run(Ctx *cx, const Plan *body) {
-    return cx->bodies_run ? table_set(cx->bodies_run, hash_mix(0, (uintptr_t)body), 0, &cx->err) : OK;
+Status body_note_run(Table *bodies_run, const Plan *body, Error *err) {
+    return bodies_run ? table_set(bodies_run, hash_mix(0, (uintptr_t)body), 0, err) : OK;
 }
 
 bool body_has_run(const Table *bodies_run, const Plan *body) {
@@ -62,7 +62,7 @@ Status condition_read(Ctx *cx, const Value *condition, bool *holds) {
 static Status body_run(const Op *op, const Plan *body, Value *const *in, int64_t iteration, Value ***out) {
     Ctx *cx = op->cx;
     NEED(cx, *out = values_new(cx, body->output_count));
-    TRY(body_note_run(cx, body));
+    TRY(body_note_run(cx->bodies_run, body, &cx->err));
     uint64_t seed = cx->seed; /* a random op must not draw the same numbers in every iteration */
     cx->seed = hash_text(op->node->outputs[0], hash_mix(seed, (uint64_t)iteration));
     Status status = plan_run(cx, body, in, *out);

@@ -35,8 +35,8 @@ MUST_USE Status body_check(Ctx *cx, const Step *step, const Plan *body, int inpu
 /* Room for a body's inputs, with the step's outer values already in the last places. */
 Value **body_inputs(Ctx *cx, const Step *step, const Plan *body, Value *const *step_inputs);
 
-/* Records in the context's `bodies_run`, if that is set, and looks up what was recorded. */
-MUST_USE Status body_note_run(Ctx *cx, const Plan *body);
+/* A set of subgraphs. Noting does nothing if `bodies_run` is NULL. */
+MUST_USE Status body_note_run(Table *bodies_run, const Plan *body, Error *err);
 bool body_has_run(const Table *bodies_run, const Plan *body);
 
 MUST_USE Status condition_read(Ctx *cx, const Value *condition, bool *holds);

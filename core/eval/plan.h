@@ -71,13 +71,8 @@ MUST_USE Status plan_build(Ctx *cx, const Model *model, unsigned flags, const Pl
  * stays one step. Gives `plan` itself, at no cost, if it has no control flow. */
 typedef struct Unrolled {
     const Plan *plan;
-    const struct UntestedBranch {
-        const Node *node;      /* the origin of the If, or of a loop that made no iteration */
-        const char *attribute; /* "then_branch", "else_branch" or "body" */
-        const char *path;
-        const Plan *body;
-    } * untested;
-    int untested_count;
+    const Plan *const *bodies_run; /* the subgraphs of the original plan that ran at least once */
+    int bodies_run_count;
 } Unrolled;
 MUST_USE Status plan_unroll(Ctx *cx, const Plan *plan, Value *const *inputs, Unrolled *unrolled);
 
@@ -95,6 +90,9 @@ static inline unsigned step_flags(const Step *step) {
 
 /* The node's name, or else its first result's. */
 const char *step_label(const Step *step);
+
+/* "outer/inner", or whichever is not empty. Passes NULL on. */
+const char *path_join(Ctx *cx, const char *outer, const char *inner);
 
 /* For users: "MatMul 'name'", by its first result if it has no name, with " in PATH" if nested. */
 void step_describe(const Step *step, Text *text);

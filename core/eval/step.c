@@ -6,6 +6,14 @@ const char *step_label(const Step *step) {
     return *node->name || !node->output_count ? node->name : node->outputs[0];
 }
 
+const char *path_join(Ctx *cx, const char *outer, const char *inner) {
+    if (!outer || !inner)
+        return NULL;
+    if (!*outer || !*inner)
+        return *outer ? outer : inner;
+    return ctx_printf(cx, "%s/%s", outer, inner);
+}
+
 void step_describe(const Step *step, Text *text) {
     text_printf(text, "%s '%s'", step->node->op_type, step_label(step));
     if (*step->path)

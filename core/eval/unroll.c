@@ -49,14 +49,6 @@ static Status bound_new(Ctx *cx, int count, Bound *bound) {
     return OK;
 }
 
-static const char *path_join(Ctx *cx, const char *outer, const char *inner) {
-    if (!outer || !inner)
-        return NULL;
-    if (!*outer || !*inner)
-        return *outer ? outer : inner;
-    return ctx_printf(cx, "%s/%s", outer, inner);
-}
-
 static Status place_of_body(Ctx *cx, Place place, const Step *step, const char *attribute, Place *inner) {
     const char *tail = path_join(cx, step_label(step), attribute);
     NEED(cx, inner->path = path_join(cx, place.path, tail));
@@ -404,7 +396,7 @@ static Status plan_copy(Unroller *unroller, const Plan *plan, Place place, Bound
     LOCAL_STEPPER(stepper);
     int *slots = ctx_scratch(cx, (size_t)plan->slot_count, sizeof(int)), last_control = -1;
     NEED(cx, slots);
-    TRY(body_note_run(cx, plan));
+    TRY(body_note_run(cx->bodies_run, plan, &cx->err));
     TRY(stepper_open(&stepper, cx, plan, in.values));
     TRY(constants_copy(unroller, plan, place.site, slots));
     for (int k = 0; k < plan->input_count; k++)
@@ -426,39 +418,25 @@ static Status plan_copy(Unroller *unroller, const Plan *plan, Place place, Bound
     return OK;
 }
 
-typedef VEC(struct UntestedBranch) Untested;
-
-static Status untested_collect(Unroller *unroller, const Plan *plan, const char *site, Untested *list) {
-    Ctx *cx = unroller->cx;
-    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        for (int k = 0; k < step->body_count; k++) {
-            Place inner;
-            const char *path = path_join(cx, site, step->path), *attribute = step_body_name(step, k);
-            TRY(place_of_body(cx, (Place){path, path}, step, attribute, &inner));
-            struct UntestedBranch branch = {step->origin, attribute, path, step->bodies[k]};
-            if (body_has_run(&unroller->bodies_run, branch.body))
-                TRY(untested_collect(unroller, branch.body, inner.site, list));
-            else
-                TRY(vec_push(list, branch, &cx->err));
-        }
-    }
-    return OK;
+static void bodies_collect(const Table *bodies_run, const Plan *plan, const Plan **list, int *count) {
+    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        for (int k = 0; k < step->body_count; k++)
+            if (body_has_run(bodies_run, step->bodies[k])) {
+                list[(*count)++] = step->bodies[k];
+                bodies_collect(bodies_run, step->bodies[k], list, count);
+            }
 }
 
 static Status unrolled_finish(Unroller *unroller, const Plan *plan, Unrolled *unrolled) {
     Ctx *cx = unroller->cx;
-    CLEANUP(vec_free) Untested list = {0};
     Plan *flat;
     TRY(builder_sort_slots(&unroller->builder));
     TRY(builder_finish(&unroller->builder, plan->model, &flat));
     flat->warnings = plan->warnings, flat->warning_count = plan->warning_count;
-    if (!unroller->failed)
-        TRY(untested_collect(unroller, plan, "", &list));
-    struct UntestedBranch *untested = CTX_NEW(cx, struct UntestedBranch, list.count);
-    NEED(cx, untested);
-    for (size_t k = 0; k < list.count; k++)
-        untested[k] = list.items[k];
-    *unrolled = (Unrolled){flat, untested, (int)list.count};
+    const Plan **bodies = CTX_NEW(cx, const Plan *, unroller->bodies_run.count);
+    NEED(cx, bodies);
+    *unrolled = (Unrolled){flat, bodies};
+    bodies_collect(&unroller->bodies_run, plan, bodies, &unrolled->bodies_run_count);
     return OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct Decoder {
     const ModelFiles *files; /* NULL refuses external data */
     Table locations;         /* of the external files so far, into `external` */
     VEC(Bytes) external;     /* with NULL data for a missing optional one */
+    const char *missing_file;
     size_t densified_bytes;
 } Decoder;
 

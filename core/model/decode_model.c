@@ -392,5 +392,7 @@ Status model_decode(Ctx *cx, Bytes bytes, const ModelFiles *files, const Model *
     Model *decoded = CTX_NEW(cx, Model, 1);
     NEED(cx, decoded);
     *model = decoded;
-    return model_fill(&decoder, message.root, decoded);
+    TRY(model_fill(&decoder, message.root, decoded));
+    decoded->missing_file = decoder.missing_file;
+    return OK;
 }

@@ -72,6 +72,8 @@ static Status location_open(Decoder *decoder, const char *location, Bytes *bytes
                        "its external data file '%s' is missing: put it beside the model, or send it "
                        "along as a further part or in one zip or tar",
                        location);
+    if (!bytes->data && !decoder->missing_file)
+        TRY(name_decode(cx, location, &decoder->missing_file));
     TRY(vec_push(&decoder->external, *bytes, &cx->err));
     return table_set_name(&decoder->locations, location, (int)decoder->external.count - 1, &cx->err);
 }

@@ -99,6 +99,7 @@ typedef struct Model {
     Graph graph;
     const Function *functions;
     int function_count;
+    const char *missing_file; /* of external data, if the load skipped any; else NULL */
 } Model;
 
 /* 0 if the domain is not imported. */

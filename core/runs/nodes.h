@@ -1,0 +1,18 @@
+/* Shared by the two halves of `--mode nodes`: the verdict, and the rows. */
+#pragma once
+
+#include "eval/structure.h"
+#include "runs/run.h"
+
+typedef struct Finding {
+    Difference difference; /* from the partner */
+    int culprit;           /* its place among the report's plus 1; 0 for none */
+} Finding;
+
+typedef struct Findings {
+    Pairing pairing;
+    Finding *baseline, *candidate; /* by vertex; a pair's is the candidate's */
+    Finding *outputs;              /* by the baseline's output */
+} Findings;
+
+MUST_USE Status nodes_add_rows(Run *run, const Findings *findings);

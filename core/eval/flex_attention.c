@@ -16,7 +16,7 @@ static Status modify(const Op *op, const char *attribute, Tensor **x) {
     Value *result, **inputs = body_inputs(cx, op->step, body, op->in);
     NEED(cx, inputs);
     inputs[0] = *x;
-    TRY(body_note_run(cx, body));
+    TRY(body_note_run(cx->bodies_run, body, &cx->err));
     TRY(plan_run(cx, body, inputs, &result));
     if (result->kind != VALUE_TENSOR || result->dtype != (*x)->dtype ||
         !shape_equal(&result->shape, &(*x)->shape))

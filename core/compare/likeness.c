@@ -50,7 +50,7 @@ typedef struct Pass {
 
 static double block_squares(const Pass *pass, size_t from, int64_t stride, size_t at, size_t count) {
     const Tensor *expected = pass->expected, *got = pass->got;
-    bool comparable_bits = stride == 1 && expected->dtype == got->dtype;
+    bool comparable_bits = (stride == 1 || count == 1) && expected->dtype == got->dtype;
     if (comparable_bits &&
         memcmp(elements_at(expected, from), elements_at(got, at), count * dtype_size(got->dtype)) == 0)
         return 0;

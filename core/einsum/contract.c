@@ -13,6 +13,10 @@
 
 enum { ENOUGH_TASKS = 8 };
 
+/* Up to this length a sum is accurate enough in float32, where BLAS is several times faster than the
+ * reduce driver's float64. */
+enum { SHORT_SUM = 1024 };
+
 /* The strides in `x`, whose axes are `own`, of the given labels: 0 for one it lacks, and the diagonal's
  * for one that it repeats. */
 static Strides label_strides(const Tensor *x, const Labels *own, const Labels *labels) {
@@ -117,11 +121,28 @@ static Tensor *spread(Ctx *cx, const Einsum *einsum, Tensor *x, const Labels *ow
     return tensor_reshape(cx, x, &shape);
 }
 
-static Tensor *run_reduce(Ctx *cx, Tensor *x, const Labels *own, const Labels *kept) {
+/* Sums adjacent axes as a product with ones. */
+static Tensor *sum_by_product(Ctx *cx, Tensor *x, int first, int end) {
+    int64_t outer = shape_product(&x->shape, 0, first), length = shape_product(&x->shape, first, end);
+    int64_t inner = shape_product(&x->shape, end, x->shape.rank);
+    Tensor *ones = tensor_expand(cx, tensor_scalar(cx, x->dtype, 1), SHAPE(length));
+    x = tensor_reshape(cx, x, inner == 1 ? SHAPE(outer, length) : SHAPE(outer, length, inner));
+    return tensor_matmul(cx, ones, x, false, inner == 1);
+}
+
+static Tensor *run_reduce(Ctx *cx, Tensor *x, const Labels *own, const Labels *kept, const Shape *shape) {
     uint32_t axes = 0;
-    for (int axis = 0; axis < own->count; axis++)
-        if (labels_find(kept, own->of[axis]) < 0)
-            axes |= 1U << axis;
+    int first = own->count, end = 0;
+    for (int axis = 0; axis < own->count; axis++) {
+        if (labels_find(kept, own->of[axis]) >= 0)
+            continue;
+        axes |= 1U << axis;
+        first = MIN(first, axis);
+        end = axis + 1;
+    }
+    bool adjacent = end - first == own->count - kept->count;
+    if (x->dtype == DT_F32 && adjacent && shape_product(&x->shape, first, end) <= SHORT_SUM)
+        return tensor_reshape(cx, sum_by_product(cx, x, first, end), shape);
     return tensor_reduce(cx, x, REDUCE_SUM, axes, false);
 }
 
@@ -133,7 +154,7 @@ static Tensor *run_stage(Ctx *cx, const Decomposition *plan, const Stage *stage,
     case STAGE_RESHAPE:
         return tensor_reshape(cx, x, &shape);
     case STAGE_REDUCE:
-        return run_reduce(cx, x, own, &stage->labels);
+        return run_reduce(cx, x, own, &stage->labels, &shape);
     case STAGE_MULTIPLY:
         return calc_mul(cx, spread(cx, plan->einsum, x, own, &stage->labels),
                         spread(cx, plan->einsum, results[stage->right], &plan->stages[stage->right].labels,

@@ -5,6 +5,7 @@
 #include "tensor/value.h"
 
 MUST_USE Status npy_encode(Ctx *cx, Tensor *tensor, Text *out);
+DType npy_stored_dtype(DType dtype);
 
 /* A zip, written member by member. An .npz is a zip of NAME.npy members. */
 typedef struct ZipWriter ZipWriter;

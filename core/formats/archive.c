@@ -1,0 +1,191 @@
+#include "formats/archive.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+/* Weights barely compress, but a small file of masks or zeros may shrink a thousandfold. */
+enum { ALLOWANCE_FLOOR = 512 << 20, ALLOWANCE_RATIO = 100 };
+
+Utf8Scope utf8_scope_begin(void) {
+    locale_t own = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    return (Utf8Scope){own, own ? uselocale(own) : (locale_t)0};
+}
+
+void utf8_scope_end(Utf8Scope *scope) {
+    if (!scope->own)
+        return;
+    uselocale(scope->previous);
+    freelocale(scope->own);
+}
+
+bool archive_recognise(Bytes bytes) {
+    static const struct {
+        size_t offset, length;
+        const char *magic;
+    } marks[] = {
+        {0, 4, "PK\3\4"},     {0, 4, "PK\5\6"},           {0, 3, "\x1f\x8b\x08"}, {0, 3, "BZh"},
+        {0, 6, "\3757zXZ\0"}, {0, 4, "\x28\xb5\x2f\xfd"}, {257, 6, "ustar\0"},    {257, 8, "ustar  \0"},
+    };
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (bytes.size >= marks[i].offset + marks[i].length &&
+            memcmp(bytes.data + marks[i].offset, marks[i].magic, marks[i].length) == 0)
+            return true;
+    return false;
+}
+
+size_t archive_allowance(Bytes bytes) {
+    size_t scaled;
+    return size_mul(bytes.size, ALLOWANCE_RATIO, &scaled) ? MAX(scaled, (size_t)ALLOWANCE_FLOOR) : SIZE_MAX;
+}
+
+static void reader_close(struct archive **reader) {
+    archive_read_free(*reader);
+}
+
+static Status reader_failure(Ctx *cx, struct archive *reader) {
+    const char *why = archive_error_string(reader);
+    return INVALID(cx, "the archive is damaged, cut short, or neither zip nor tar (%s)",
+                   why ? why : "unreadable");
+}
+
+static bool lies_within(Bytes whole, const void *block, size_t size) {
+    uintptr_t offset = (uintptr_t)block - (uintptr_t)whole.data;
+    return offset <= whole.size && size <= whole.size - offset;
+}
+
+static Status member_read(Ctx *cx, struct archive *reader, Bytes whole, size_t size, Bytes *bytes) {
+    CTX_SCOPE(cx);
+    *bytes = (Bytes){(const uint8_t *)"", 0};
+    Tensor *copy = NULL;
+    size_t filled = 0;
+    for (;;) {
+        const void *block;
+        size_t length;
+        la_int64_t offset;
+        int result = archive_read_data_block(reader, &block, &length, &offset);
+        if (result == ARCHIVE_EOF)
+            break;
+        if (result != ARCHIVE_OK)
+            return reader_failure(cx, reader);
+        if (length == 0)
+            continue;
+        if (offset != (la_int64_t)filled || length > size - filled)
+            return INVALID(cx, "it is sparse, or larger than the archive declares");
+        if (length == size && lies_within(whole, block, length)) {
+            *bytes = (Bytes){block, size};
+        } else {
+            if (!copy)
+                NEED(cx, copy = ctx_keep(cx, tensor_new(cx, DT_U8, SHAPE((int64_t)size))));
+            memcpy((char *)copy->data + filled, block, length);
+            *bytes = (Bytes){copy->data, size};
+        }
+        filled += length;
+    }
+    return filled == size ? OK : INVALID(cx, "it is sparse, or smaller than the archive declares");
+}
+
+typedef VEC(Member) MemberVec;
+
+static Status member_add(Ctx *cx, struct archive *reader, struct archive_entry *entry, Bytes whole,
+                         size_t *allowance, MemberVec *members) {
+    const char *name = archive_entry_pathname(entry);
+    if (!name)
+        return INVALID(cx, "a name in the archive is not valid UTF-8");
+    la_int64_t size = archive_entry_size(entry);
+    if (size < 0 || (uint64_t)size > *allowance)
+        return FAIL(&cx->err, ERR_LIMIT,
+                    "the archive unpacks to over %d MiB and over %d times its size, as a bomb does; "
+                    "send it uncompressed",
+                    ALLOWANCE_FLOOR >> 20, ALLOWANCE_RATIO);
+    *allowance -= (size_t)size;
+    if (archive_entry_filetype(entry) == AE_IFDIR)
+        return OK;
+    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry))
+        return INVALID(cx, "'%s' in the archive is a link or a device; pack the file itself (tar -h)", name);
+    while (strncmp(name, "./", 2) == 0)
+        name += 2;
+    Member member = {ctx_string(cx, name, strlen(name))};
+    NEED(cx, member.name);
+    Status status = member_read(cx, reader, whole, (size_t)size, &member.bytes);
+    if (status != OK) {
+        error_prefix(&cx->err, "'%s'", member.name);
+        return status;
+    }
+    return vec_push(members, member, &cx->err);
+}
+
+static Status members_keep(Ctx *cx, const MemberVec *members, Archive *archive) {
+    LOCAL_TABLE(seen);
+    Member *kept = CTX_NEW(cx, Member, members->count);
+    NEED(cx, kept);
+    for (size_t i = 0; i < members->count; i++) {
+        kept[i] = members->items[i];
+        if (table_get_name(&seen, kept[i].name) >= 0)
+            return INVALID(cx, "the archive holds '%s' twice", kept[i].name);
+        TRY(table_set_name(&seen, kept[i].name, (int)i, &cx->err));
+    }
+    *archive = (Archive){kept, members->count};
+    return OK;
+}
+
+Status archive_read_keys(Ctx *cx, Bytes bytes, size_t *allowance, Archive *archive) {
+    UTF8_SCOPE();
+    CLEANUP(reader_close) struct archive *reader = archive_read_new();
+    /* Only the seekable zip reader goes by the directory at the end, which a file cut short lacks. */
+    if (!reader || archive_read_support_format_zip_seekable(reader) != ARCHIVE_OK ||
+        archive_read_support_format_tar(reader) != ARCHIVE_OK)
+        return FAIL_MEMORY(&cx->err);
+    archive_read_support_filter_gzip(reader);
+    archive_read_support_filter_bzip2(reader);
+    archive_read_support_filter_xz(reader);
+    archive_read_support_filter_zstd(reader);
+    if (archive_read_open_memory(reader, bytes.data, bytes.size) != ARCHIVE_OK)
+        return reader_failure(cx, reader);
+
+    CLEANUP(vec_free) MemberVec members = {0};
+    for (int seen = 0;; seen++) {
+        struct archive_entry *entry;
+        int result = archive_read_next_header(reader, &entry);
+        if (result == ARCHIVE_EOF)
+            return members_keep(cx, &members, archive);
+        if (result != ARCHIVE_OK && result != ARCHIVE_WARN)
+            return reader_failure(cx, reader);
+        if (seen == ARCHIVE_MAX_MEMBERS)
+            return FAIL(&cx->err, ERR_LIMIT, "the archive has over %d members", ARCHIVE_MAX_MEMBERS);
+        TRY(ctx_check_time(cx));
+        TRY(member_add(cx, reader, entry, bytes, allowance, &members));
+    }
+}
+
+static bool path_escapes(const char *path) {
+    if (path[0] == '/' || path[0] == '\\')
+        return true;
+    while (*path) {
+        size_t length = strcspn(path, "/\\");
+        if (length == 2 && strncmp(path, "..", 2) == 0)
+            return true;
+        path += length + (path[length] != 0);
+    }
+    return false;
+}
+
+Status archive_read(Ctx *cx, Bytes bytes, Archive *archive) {
+    size_t allowance = archive_allowance(bytes);
+    TRY(archive_read_keys(cx, bytes, &allowance, archive));
+    for (size_t i = 0; i < archive->count; i++)
+        if (path_escapes(archive->members[i].name))
+            return INVALID(cx, "the path '%s' leads outside the archive", archive->members[i].name);
+    return OK;
+}
+
+const Member *archive_find(const Archive *archive, const char *name) {
+    while (strncmp(name, "./", 2) == 0)
+        name += 2;
+    for (size_t i = 0; i < archive->count; i++)
+        if (strcmp(archive->members[i].name, name) == 0)
+            return &archive->members[i];
+    return NULL;
+}

@@ -1,0 +1,216 @@
+/* Tensors that come as many files: an .npz, test_data_set_N folders, or any folder or archive of them. */
+#include "formats/readers.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "formats/folder.h"
+
+enum { MAX_DEPTH = 2 };
+
+typedef VEC(Member) MemberVec;
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool ends_with(const char *text, const char *end) {
+    size_t length = strlen(text), end_length = strlen(end);
+    return length >= end_length && strcmp(text + length - end_length, end) == 0;
+}
+
+/* The N of "<prefix>N<suffix>", or -1. */
+static int number_between(const char *text, const char *prefix, const char *suffix) {
+    size_t length = strlen(prefix);
+    if (strncmp(text, prefix, length) != 0 || !isdigit((unsigned char)text[length]))
+        return -1;
+    char *end;
+    long number = strtol(text + length, &end, 10);
+    return strcmp(end, suffix) == 0 && number < ARCHIVE_MAX_MEMBERS ? (int)number : -1;
+}
+
+/* macOS adds a "._NAME" beside each file that it packs. */
+static bool is_litter(const char *name) {
+    return strncmp(base_name(name), "._", 2) == 0;
+}
+
+static int data_set_position(const char *name, DataRole role) {
+    return number_between(base_name(name), role == DATA_INPUTS ? "input_" : "output_", ".pb");
+}
+
+static bool in_data_set(const Member *file) {
+    return data_set_position(file->name, DATA_INPUTS) >= 0 ||
+           data_set_position(file->name, DATA_OUTPUTS) >= 0;
+}
+
+static bool holds_one_value(const Member *file) {
+    return npy_recognise(file->bytes) || ends_with(file->name, ".npy") || ends_with(file->name, ".pb");
+}
+
+static bool holds_samples(const Member *file) {
+    return ends_with(file->name, ".npz") || ends_with(file->name, ".safetensors") ||
+           ends_with(file->name, ".json");
+}
+
+static bool is_pickle(const Member *file) {
+    return strcmp(base_name(file->name), "data.pkl") == 0;
+}
+
+static Status members_select(Ctx *cx, const Archive *files, bool (*wanted)(const Member *),
+                             MemberVec *chosen) {
+    for (size_t i = 0; i < files->count; i++)
+        if (!is_litter(files->members[i].name) && wanted(&files->members[i]))
+            TRY(vec_push(chosen, files->members[i], &cx->err));
+    return OK;
+}
+
+static int member_order(const void *a, const void *b) {
+    return strverscmp(((const Member *)a)->name, ((const Member *)b)->name);
+}
+
+static size_t folder_length(const char *name) {
+    return (size_t)(base_name(name) - name);
+}
+
+static Status data_set_read(Reading *reading, const char *label, const Member *files, size_t count) {
+    Ctx *cx = reading->cx;
+    size_t taken = 0, folder = folder_length(files->name);
+    for (size_t i = 0; i < count; i++)
+        taken += data_set_position(files[i].name, reading->role) >= 0;
+    if (folder)
+        NEED(cx, label = ctx_printf(cx, "%s/%.*s", label, (int)folder - 1, files->name));
+    /* A model may have no inputs at all. */
+    if (taken == 0 && reading->role == DATA_INPUTS)
+        return vec_push(&reading->dataset->groups, ((Group){.label = label}), &cx->err);
+    if (taken == 0)
+        return INVALID(cx, "'%.*soutput_0.pb' is missing", (int)folder, files->name);
+    Group *group = group_add(reading, label, taken);
+    NEED(cx, group);
+    Entry *entry = group->entries;
+    for (size_t i = 0; i < count; i++) {
+        int position = data_set_position(files[i].name, reading->role);
+        if (position < 0)
+            continue;
+        entry->position = position;
+        NEED(cx, entry->hint = path_stem(cx, files[i].name));
+        /* What cannot be told from its content may yet decode, once its type is known. */
+        Status status = entry_read(cx, files[i].bytes, entry);
+        if (status != OK && (status != ERR_INVALID || !entry->proto.data))
+            return status;
+        entry++;
+    }
+    return OK;
+}
+
+static Status data_sets_read(Reading *reading, const char *label, MemberVec *files) {
+    qsort(files->items, files->count, sizeof(Member), member_order);
+    for (size_t first = 0, end = 0; first < files->count; first = end) {
+        const char *name = files->items[first].name;
+        size_t folder = folder_length(name);
+        while (end < files->count && folder_length(files->items[end].name) == folder &&
+               strncmp(files->items[end].name, name, folder) == 0)
+            end++;
+        TRY(data_set_read(reading, label, files->items + first, end - first));
+    }
+    return OK;
+}
+
+static Status named_entry_read(Ctx *cx, const Member *file, Entry *entry) {
+    TRY(entry_read(cx, file->bytes, entry));
+    NEED(cx, entry->hint = path_stem(cx, file->name));
+    entry->position = number_between(file->name, "arr_", ".npy");
+    if (entry->position >= 0 || entry->name[0])
+        return OK;
+    size_t extension = ends_with(file->name, ".npy") ? 4 : ends_with(file->name, ".pb") ? 3 : 0;
+    NEED(cx, entry->name = ctx_string(cx, file->name, strlen(file->name) - extension));
+    return OK;
+}
+
+static Status values_read(Reading *reading, const char *label, const MemberVec *files, bool unordered) {
+    Group *group = group_add(reading, label, files->count);
+    NEED(reading->cx, group);
+    group->unordered = unordered;
+    for (size_t i = 0; i < files->count; i++) {
+        Status status = named_entry_read(reading->cx, &files->items[i], &group->entries[i]);
+        if (status != OK) {
+            error_prefix(&reading->cx->err, "'%s'", files->items[i].name);
+            return status;
+        }
+    }
+    return OK;
+}
+
+static Status samples_read(Reading *reading, const char *label, MemberVec *files) {
+    Ctx *cx = reading->cx;
+    if (reading->depth == MAX_DEPTH - 1)
+        return INVALID(cx, "archives are nested too deeply");
+    qsort(files->items, files->count, sizeof(Member), member_order);
+    reading->depth++;
+    VEC_EACH (file, files) {
+        const char *inner = ctx_printf(cx, "%s/%s", label, file->name);
+        NEED(cx, inner);
+        Status status = content_read(reading, inner, file->bytes);
+        if (status != OK) {
+            error_prefix(&cx->err, "'%s'", file->name);
+            return status;
+        }
+    }
+    reading->depth--;
+    return OK;
+}
+
+Status bundle_read(Reading *reading, const char *label, const Archive *files) {
+    Ctx *cx = reading->cx;
+    CLEANUP(vec_free) MemberVec chosen = {0};
+    TRY(members_select(cx, files, is_pickle, &chosen));
+    if (chosen.count)
+        return INVALID(cx, "it was written by torch.save: " PICKLE_ADVICE);
+    TRY(members_select(cx, files, in_data_set, &chosen));
+    if (chosen.count)
+        return data_sets_read(reading, label, &chosen);
+    TRY(members_select(cx, files, holds_one_value, &chosen));
+    if (chosen.count)
+        return values_read(reading, label, &chosen, files->unordered);
+    TRY(members_select(cx, files, holds_samples, &chosen));
+    if (chosen.count)
+        return samples_read(reading, label, &chosen);
+    return INVALID(cx, "it holds no .npy, .pb, .npz, .safetensors or .json file");
+}
+
+/* Maps the files in `root`/`prefix` that may hold tensors, and lists its test_data_set_N folders. */
+static Status folder_scan(Ctx *cx, const char *root, const char *prefix, MemberVec *files,
+                          MemberVec *folders) {
+    const char *path = ctx_printf(cx, "%s/%s", root, prefix);
+    NEED(cx, path);
+    CLEANUP(vec_free) Names names = {0};
+    TRY(folder_names(path, &cx->arena, &names, &cx->err));
+    VEC_EACH (name, &names) {
+        Member file = {ctx_printf(cx, "%s%s", prefix, *name)};
+        const char *full = ctx_printf(cx, "%s%s", path, *name);
+        NEED(cx, file.name && full);
+        if (folders && number_between(*name, "test_data_set_", "") >= 0) {
+            NEED(cx, file.name = ctx_printf(cx, "%s/", file.name));
+            TRY(vec_push(folders, file, &cx->err));
+        } else if (holds_one_value(&file) || holds_samples(&file)) {
+            TRY(ctx_map(cx, full, &file.bytes));
+            TRY(vec_push(files, file, &cx->err));
+        }
+    }
+    return OK;
+}
+
+Status folder_list(Ctx *cx, const char *path, Archive *files) {
+    CLEANUP(vec_free) MemberVec found = {0};
+    CLEANUP(vec_free) MemberVec folders = {0};
+    TRY(folder_scan(cx, path, "", &found, &folders));
+    VEC_EACH (folder, &folders)
+        TRY(folder_scan(cx, path, folder->name, &found, NULL));
+    Member *kept = CTX_NEW(cx, Member, found.count);
+    NEED(cx, kept);
+    for (size_t i = 0; i < found.count; i++)
+        kept[i] = found.items[i];
+    qsort(kept, found.count, sizeof *kept, member_order);
+    *files = (Archive){kept, found.count, .unordered = true};
+    return OK;
+}

@@ -1,0 +1,48 @@
+/* The readers behind dataset.h, for this folder alone. Each appends groups to the reading's dataset. */
+#pragma once
+
+#include "formats/archive.h"
+#include "formats/dataset.h"
+
+#define PICKLE_ADVICE                                                                                        \
+    "a pickle can run code, so it is not read; convert it in Python with "                                   \
+    "numpy.savez('tensors.npz', **{name: t.numpy() for name, t in torch.load(FILE).items()})"
+
+typedef struct Reading {
+    Ctx *cx;
+    Dataset *dataset;
+    DataRole role;
+    size_t allowance; /* bytes that archives may still unpack to */
+    int depth;        /* of archives and folders */
+} Reading;
+
+/* Any format. Errors do not name the file. */
+MUST_USE Status content_read(Reading *reading, const char *label, Bytes bytes);
+
+/* Appends a group of `count` blank entries. The pointer holds until the next one is appended. */
+Group *group_add(Reading *reading, const char *label, size_t count);
+
+/* Fills an entry from a file of one value: .npy or protobuf. */
+MUST_USE Status entry_read(Ctx *cx, Bytes bytes, Entry *entry);
+
+/* A path's last part without its extension. */
+const char *path_stem(Ctx *cx, const char *path);
+
+/* Shares `bytes` unless they need mending. The tensor lasts until the context closes. */
+Tensor *tensor_of_bytes(Ctx *cx, DType dtype, const Shape *shape, Bytes bytes);
+
+bool npy_recognise(Bytes bytes);
+MUST_USE Status npy_decode(Ctx *cx, Bytes bytes, Tensor **tensor);
+
+bool safetensors_recognise(Bytes bytes);
+MUST_USE Status safetensors_read(Reading *reading, const char *label, Bytes bytes);
+
+bool json_tensors_recognise(Bytes bytes);
+MUST_USE Status json_tensors_read(Reading *reading, const char *label, Bytes bytes);
+
+/* Nested lists as a value of the type, in the current scope. */
+MUST_USE Status json_tensors_value(Ctx *cx, const json_t *json, const Type *type, Value **value);
+
+/* The files of an archive or a folder. */
+MUST_USE Status bundle_read(Reading *reading, const char *label, const Archive *files);
+MUST_USE Status folder_list(Ctx *cx, const char *path, Archive *files);

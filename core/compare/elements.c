@@ -81,6 +81,11 @@ bool elements_correspond(const Value *a, const Value *b) {
     return true;
 }
 
+const char *kind_words(ValueKind kind) {
+    static const char *const words[] = {"a tensor", "a sequence", "a map", "an empty optional"};
+    return words[kind];
+}
+
 static int compare_keys(const void *left, const void *right, void *context) {
     const Tensor *keys = context;
     size_t i = *(const size_t *)left, j = *(const size_t *)right;

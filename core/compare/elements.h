@@ -17,6 +17,9 @@ bool elements_known(const Value *value);
 /* Whether two values have the same nesting and counts, and strings in the same places. */
 bool elements_correspond(const Value *a, const Value *b);
 
+/* For messages: "a tensor", "a sequence", ... */
+const char *kind_words(ValueKind kind);
+
 /* A map's keys and values, sorted by key. */
 MUST_USE Status map_sorted(Ctx *cx, const Value *map, Tensor **keys, Tensor **values);
 

@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "compare/elements.h"
+#include "compare/ranking.h"
 
 enum { SHOWN_STRING = 60 };
 
 static const char *const outcome_names[] = {"SUCCESS", "RESULT_DIFFERS", "TYPE_MISMATCH", "SHAPE_MISMATCH",
                                             "NOT_SUPPORT"};
-static const char *const kind_names[] = {"a tensor", "a sequence", "a map", "an empty optional"};
 
 typedef struct Judge {
     Ctx *cx;
@@ -136,12 +136,43 @@ static void judge_float(Judge *judge, size_t index, double expected, double got,
         *worst = (Worst){index, gap, difference, allowed};
 }
 
+/* Whether all of a block is finite and passes, in which case this has judged it. */
+VECTORISED static bool judge_passing_block(Judge *judge, const LooseF64 *expected, const LooseF64 *got,
+                                           size_t count) {
+    double atol = judge->tolerance->atol, rtol = judge->tolerance->rtol;
+    double excess[WAYS] = {0}, ratio[WAYS] = {0}, sum[WAYS] = {0};
+    uint64_t failing[WAYS] = {0};
+    EACH_WAY(count, {
+        double size = fabs(expected[k]);
+        double gap = fabs(got[k] - expected[k]);
+        double over = gap - rtol * size;
+        double share = gap / (1 + size);
+        excess[l] = excess[l] < over ? over : excess[l];
+        ratio[l] = ratio[l] < share ? share : ratio[l];
+        sum[l] += gap;
+        failing[l] += gap > atol + rtol * size;
+    });
+    FOLD_WAYS({
+        excess[l] = MAX(excess[h], excess[l]);
+        ratio[l] = MAX(ratio[h], ratio[l]);
+        sum[l] += sum[h];
+        failing[l] += failing[h];
+    })
+    if (failing[0] || !isfinite(sum[0]))
+        return false;
+    judge->judgement->least_atol = MAX(excess[0], judge->judgement->least_atol);
+    judge->judgement->least_tolerance = MAX(ratio[0], judge->judgement->least_tolerance);
+    return true;
+}
+
 static void judge_floats(Judge *judge, const Leaf *leaf, Worst *worst) {
     LaneBlock scratch[2];
     for (size_t at = 0; at < leaf->got->count; at += LANE_BLOCK) {
         size_t count = MIN(leaf->got->count - at, (size_t)LANE_BLOCK);
         const LooseF64 *expected = elements_block(leaf->expected, LANE_F64, at, 1, count, &scratch[0]);
         const LooseF64 *got = elements_block(leaf->got, LANE_F64, at, 1, count, &scratch[1]);
+        if (judge_passing_block(judge, expected, got, count))
+            continue;
         for (size_t k = 0; k < count; k++)
             judge_float(judge, at + k, expected[k], got[k], worst);
     }
@@ -234,8 +265,8 @@ static Status judge_sequences(Judge *judge, const Value *expected, const Value *
 
 static Status judge_value(Judge *judge, Value *expected, Value *got) {
     if (expected->kind != got->kind)
-        return judge_refuse(judge, OUTCOME_TYPE_MISMATCH, "expected %s, got %s", kind_names[expected->kind],
-                            kind_names[got->kind]);
+        return judge_refuse(judge, OUTCOME_TYPE_MISMATCH, "expected %s, got %s", kind_words(expected->kind),
+                            kind_words(got->kind));
     if (got->kind == VALUE_SEQUENCE)
         return judge_sequences(judge, expected, got);
     if (got->kind == VALUE_MAP)
@@ -267,56 +298,6 @@ static Value *value_clamped(Ctx *cx, Value *value) {
             tensor_set(copy, k, x < 0 ? 0 : 255);
     }
     return copy;
-}
-
-/* The place of the largest of `count` elements, the first if they tie. */
-static size_t best_class(const Tensor *x, size_t start, size_t count) {
-    LaneBlock scratch;
-    size_t best = 0;
-    double highest = -INFINITY;
-    for (size_t at = 0; at < count; at += LANE_BLOCK) {
-        size_t length = MIN(count - at, (size_t)LANE_BLOCK);
-        const LooseF64 *scores = elements_block(x, LANE_F64, start + at, 1, length, &scratch);
-        for (size_t k = 0; k < length; k++)
-            if (scores[k] > highest)
-                highest = scores[k], best = at + k;
-    }
-    return best;
-}
-
-static size_t classes_ahead(const Tensor *x, size_t start, size_t count, size_t chosen) {
-    double score = tensor_get(x, start + chosen);
-    if (isnan(score))
-        return SIZE_MAX;
-    LaneBlock scratch;
-    size_t ahead = 0;
-    for (size_t at = 0; at < count; at += LANE_BLOCK) {
-        size_t length = MIN(count - at, (size_t)LANE_BLOCK);
-        const LooseF64 *scores = elements_block(x, LANE_F64, start + at, 1, length, &scratch);
-        for (size_t k = 0; k < length; k++)
-            ahead += at + k < chosen ? scores[k] >= score : scores[k] > score;
-    }
-    return ahead;
-}
-
-static void judge_ranking(const Value *expected, const Value *got, Judgement *judgement) {
-    const Shape *shape = &expected->shape;
-    if (expected->kind != VALUE_TENSOR || !dtype_is_float(expected->dtype) || !dtype_is_float(got->dtype) ||
-        !shape_equal(shape, &got->shape) || shape->rank < 2 || shape->rank > 3 || expected->count == 0 ||
-        shape->dims[shape->rank - 1] < 2)
-        return;
-    size_t classes = (size_t)shape->dims[shape->rank - 1], rows = expected->count / classes;
-    size_t first = 0, among_five = 0;
-    for (size_t start = 0; start < expected->count; start += classes) {
-        size_t ahead = 0;
-        if (!judgement->identical)
-            ahead = classes_ahead(got, start, classes, best_class(expected, start, classes));
-        first += ahead < 1;
-        among_five += ahead < 5;
-    }
-    judgement->ranked = true;
-    judgement->top1 = (double)first / (double)rows;
-    judgement->top5 = (double)among_five / (double)rows;
 }
 
 /* The verdict where the structures agree. */
@@ -369,62 +350,6 @@ Status judge_values(Ctx *cx, Value *expected, Value *got, const Tolerance *toler
     TRY(text_status(&message, &cx->err));
     NEED(cx, judgement->message = ctx_string(cx, text_string(&message), message.length));
     return OK;
-}
-
-static bool tensor_fits(const Type *type, const Tensor *x) {
-    if (type->dtype != DT_UNKNOWN && x->dtype != DT_UNKNOWN && type->dtype != x->dtype)
-        return false;
-    if (type->shape.rank == RANK_UNKNOWN || x->shape.rank == RANK_UNKNOWN)
-        return true;
-    if (type->shape.rank != x->shape.rank)
-        return false;
-    /* Some converters write -1 for a dimension that they do not know. */
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        if (type->shape.dims[axis] >= 0 && !dim_compatible(type->shape.dims[axis], x->shape.dims[axis]))
-            return false;
-    return true;
-}
-
-/* The part of the value that does not fit the type, or NULL. */
-static const Value *value_misfit(const Type *type, const Value *value) {
-    if (!type || (type->kind == VALUE_TENSOR && type->dtype == DT_UNKNOWN && type->shape.rank < 0))
-        return NULL;
-    if (value->kind == VALUE_NONE)
-        return type->optional ? NULL : value;
-    if (value->kind != type->kind)
-        return value;
-    if (value->kind == VALUE_TENSOR)
-        return tensor_fits(type, value) ? NULL : value;
-    if (value_is_abstract(value))
-        return NULL;
-    if (value->kind == VALUE_MAP) {
-        DType values = type->element ? type->element->dtype : DT_UNKNOWN;
-        bool keys_fit = type->dtype == DT_UNKNOWN || type->dtype == value->items[0]->dtype;
-        return keys_fit && (values == DT_UNKNOWN || values == value->items[1]->dtype) ? NULL : value;
-    }
-    for (size_t k = 0; k < value->count; k++) {
-        const Value *misfit = value_misfit(type->element, value->items[k]);
-        if (misfit)
-            return misfit;
-    }
-    return NULL;
-}
-
-bool judge_declared(const Ctx *cx, const Type *declared, const Value *value, Text *why) {
-    const Value *misfit = value_misfit(declared, value);
-    if (!misfit)
-        return true;
-    text_add(why, "declared as ");
-    type_describe(cx, declared, why);
-    text_add(why, misfit == value ? ", but it is " : ", but it holds ");
-    if (misfit->kind == VALUE_TENSOR)
-        text_printf(why, "%s%s", dtype_name(misfit->dtype), shape_text(&misfit->shape).text);
-    else if (misfit->kind == VALUE_MAP && !value_is_abstract(misfit))
-        text_printf(why, "a map from %s to %s", dtype_name(misfit->items[0]->dtype),
-                    dtype_name(misfit->items[1]->dtype));
-    else
-        text_add(why, kind_names[misfit->kind]);
-    return false;
 }
 
 json_t *judgement_json(const char *name, const Judgement *judgement) {

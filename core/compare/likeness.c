@@ -6,7 +6,7 @@
 #include "compare/elements.h"
 #include "tensor/move.h"
 
-enum { MOST_LAYOUTS = 48, MOST_LAYOUT_STEPS = 4096 };
+enum { MOST_LAYOUTS = 48, MOST_LAYOUT_STEPS = 4096, PROBED_PART = 32 };
 
 /* A layout replaces one that is within the limit only if it is clearly closer: noise would otherwise
  * transpose symmetric tensors at random. */
@@ -105,9 +105,8 @@ static double pass_squares(Ctx *cx, Pass *pass) {
     return squares;
 }
 
-static double layout_distance(Ctx *cx, const Tensor *expected, const Sketch *sketch, const Tensor *got,
-                              const Layout *layout, double limit) {
-    Shape shape = {1, {(int64_t)got->count}};
+static void pass_follow(Pass *pass, const Layout *layout) {
+    Shape shape = {1, {(int64_t)pass->got->count}};
     Strides strides = {{1}}, own;
     if (layout->shape.rank) {
         shape_strides(&layout->shape, own.of);
@@ -117,14 +116,36 @@ static double layout_distance(Ctx *cx, const Tensor *expected, const Sketch *ske
             strides.of[axis] = own.of[layout->perm[axis]];
         }
     }
+    walk_init(&pass->walk, &shape, 1, &strides);
+}
+
+static Status layout_squares(Ctx *cx, Pass *pass, const Layout *layout, Tensor *expected, double *squares) {
+    CTX_SCOPE(cx);
+    size_t count = pass->got->count;
+    pass_follow(pass, layout);
+    /* Reading across rows is several times slower than a tiled copy, once the layout looks right. */
+    if (count > LEAST_CHUNK && pass->walk.steps[0] != 1) {
+        *squares = range_squares(pass, 0, count / PROBED_PART);
+        if (*squares > pass->budget)
+            return OK;
+        NEED(cx, pass->expected = layout_apply(cx, layout, expected, &pass->got->shape));
+        pass_follow(pass, &(Layout){0});
+    }
+    *squares = pass_squares(cx, pass);
+    return OK;
+}
+
+static Status layout_distance(Ctx *cx, Tensor *expected, const Sketch *sketch, const Tensor *got,
+                              const Layout *layout, double limit, double *distance) {
     /* A little wide, so that a sum beyond it still gives a distance beyond the limit once rounded. */
-    double reach = sketch->norm > 0 ? limit * sketch->norm * (1 + 1e-12) : 0;
+    double reach = sketch->norm > 0 ? limit * sketch->norm * (1 + 1e-12) : 0, squares = 0;
     Pass pass = {expected, got, sketch->masked, .budget = reach * reach};
-    walk_init(&pass.walk, &shape, 1, &strides);
-    double squares = pass_squares(cx, &pass);
+    TRY(layout_squares(cx, &pass, layout, expected, &squares));
     if (squares == 0)
-        return 0;
-    return isfinite(sketch->norm) ? sqrt(squares) / sketch->norm : INFINITY;
+        *distance = 0;
+    else
+        *distance = isfinite(sketch->norm) ? sqrt(squares) / sketch->norm : INFINITY;
+    return OK;
 }
 
 static bool same_keys(const Value *a, const Value *b) {
@@ -144,10 +165,10 @@ Status likeness_distance(Ctx *cx, Value *expected, const Sketch *sketch, Value *
     CTX_SCOPE(cx);
     NEED(cx, expected = elements_flatten(cx, expected));
     NEED(cx, got = elements_flatten(cx, got));
-    bool shared = expected->data == got->data && expected->dtype == got->dtype;
-    *distance =
-        shared || got->count == 0 ? 0 : layout_distance(cx, expected, sketch, got, &(Layout){0}, limit);
-    return OK;
+    *distance = 0;
+    if (got->count == 0 || (expected->data == got->data && expected->dtype == got->dtype))
+        return OK;
+    return layout_distance(cx, expected, sketch, got, &(Layout){0}, limit, distance);
 }
 
 /* Looks for the orders of the finer shape's axes in which neighbours multiply to the coarser one's. */
@@ -238,7 +259,8 @@ Status likeness_measure(Ctx *cx, Value *expected, const Sketch *sketch, Value *g
     NEED(cx, got = elements_flatten(cx, got));
     for (int k = 0; k < search.count && likeness->distance > 0; k++) {
         double wanted = likeness->distance <= limit ? CLEARLY_CLOSER * likeness->distance : limit;
-        double distance = layout_distance(cx, expected, sketch, got, &search.layouts[k], wanted);
+        double distance = INFINITY;
+        TRY(layout_distance(cx, expected, sketch, got, &search.layouts[k], wanted, &distance));
         if (distance <= wanted && distance < likeness->distance)
             *likeness = (Likeness){distance, search.layouts[k]};
     }

@@ -1,9 +1,11 @@
 core_sources += files(
+  'declared.c',
   'elements.c',
   'index.c',
   'judge.c',
   'likeness.c',
   'metrics.c',
+  'ranking.c',
   'row.c',
   'sketch.c',
 )

@@ -30,28 +30,24 @@ static void tally_merge(Tally *into, const Tally *from) {
     into->zeros += from->zeros;
 }
 
-/* Tallies the elements `x` for which `counts` holds. The extremes pass over NaN. */
+/* Tallies the elements `x` for which `counts` holds. The extremes pass over NaN in any case. */
 #define TALLY_KERNEL(name, Real, Loose, counts)                                                              \
-    VECTORISED static Tally name(const void *block, size_t count, Real above, Real most) {                   \
+    VECTORISED static Tally name(const void *block, size_t count) {                                          \
         const Loose *values = block;                                                                         \
         double sum[WAYS] = {0}, squares[WAYS] = {0};                                                         \
         Real lowest[WAYS], highest[WAYS];                                                                    \
         uint32_t taken[WAYS] = {0}, zeros[WAYS] = {0};                                                       \
-        (void)above, (void)most;                                                                             \
         for (size_t l = 0; l < WAYS; l++)                                                                    \
             lowest[l] = INFINITY, highest[l] = -INFINITY;                                                    \
         EACH_WAY(count, {                                                                                    \
             Real x = values[k];                                                                              \
-            bool in = counts;                                                                                \
-            Real low = in ? x : INFINITY;                                                                    \
-            Real high = in ? x : -INFINITY;                                                                  \
-            Real term = in ? x : 0;                                                                          \
+            Real term = (counts) ? x : 0;                                                                    \
             sum[l] += (double)term;                                                                          \
             squares[l] += (double)term * (double)term;                                                       \
-            lowest[l] = lowest[l] > low ? low : lowest[l];                                                   \
-            highest[l] = highest[l] < high ? high : highest[l];                                              \
-            taken[l] += in;                                                                                  \
-            zeros[l] += low == 0;                                                                            \
+            lowest[l] = lowest[l] > x ? x : lowest[l];                                                       \
+            highest[l] = highest[l] < x ? x : highest[l];                                                    \
+            taken[l] += (counts);                                                                            \
+            zeros[l] += x == 0;                                                                              \
         });                                                                                                  \
         FOLD_WAYS({                                                                                          \
             sum[l] += sum[h];                                                                                \
@@ -66,8 +62,34 @@ static void tally_merge(Tally *into, const Tally *from) {
 
 TALLY_KERNEL(tally_all_f32, float, LooseF32, true)
 TALLY_KERNEL(tally_all_f64, double, LooseF64, true)
-TALLY_KERNEL(tally_range_f32, float, LooseF32, (x > above) & (x <= most))
-TALLY_KERNEL(tally_range_f64, double, LooseF64, (x > above) & (x <= most))
+TALLY_KERNEL(tally_numbers_f32, float, LooseF32, x == x)
+TALLY_KERNEL(tally_numbers_f64, double, LooseF64, x == x)
+
+/* Turns the elements outside a range into NaN. In one loop with the tally, this would not vectorise. */
+#define SIEVE_KERNEL(name, Real, Loose)                                                                      \
+    VECTORISED static void name(const void *block, size_t count, Real above, Real most,                      \
+                                void *restrict kept) {                                                       \
+        for (size_t k = 0; k < count; k++) {                                                                 \
+            Real x = ((const Loose *)block)[k];                                                              \
+            ((Real *)kept)[k] = (x > above) & (x <= most) ? x : NAN;                                         \
+        }                                                                                                    \
+    }
+
+SIEVE_KERNEL(sieve_f32, float, LooseF32)
+SIEVE_KERNEL(sieve_f64, double, LooseF64)
+
+static void tally_range(Tally *into, Lane lane, const void *block, size_t count, double above, double most) {
+    LaneBlock kept;
+    for (size_t at = 0; at < count; at += LANE_BLOCK) {
+        size_t length = MIN(count - at, (size_t)LANE_BLOCK);
+        if (lane == LANE_F32)
+            sieve_f32((const LooseF32 *)block + at, length, (float)above, (float)fmin(most, FLT_MAX), &kept);
+        else
+            sieve_f64((const LooseF64 *)block + at, length, above, most, &kept);
+        Tally tally = (lane == LANE_F32 ? tally_numbers_f32 : tally_numbers_f64)(&kept, length);
+        tally_merge(into, &tally);
+    }
+}
 
 typedef struct Part {
     Tally high, low; /* the finite elements above MASK_LEVEL, and the rest of them */
@@ -76,19 +98,14 @@ typedef struct Part {
 } Part;
 
 static void part_add(Part *part, Lane lane, const void *block, size_t count, bool may_mask) {
-    bool narrow = lane == LANE_F32;
-    Tally all = narrow ? tally_all_f32(block, count, 0, 0) : tally_all_f64(block, count, 0, 0);
+    Tally all = (lane == LANE_F32 ? tally_all_f32 : tally_all_f64)(block, count);
     part->sum += all.sum;
     if (!may_mask || (isfinite(all.sum) && all.lowest > MASK_LEVEL)) {
         tally_merge(&part->high, &all);
         return;
     }
-    Tally high = narrow ? tally_range_f32(block, count, MASK_LEVEL, FLT_MAX)
-                        : tally_range_f64(block, count, MASK_LEVEL, DBL_MAX);
-    Tally low = narrow ? tally_range_f32(block, count, -INFINITY, MASK_LEVEL)
-                       : tally_range_f64(block, count, -INFINITY, MASK_LEVEL);
-    tally_merge(&part->high, &high);
-    tally_merge(&part->low, &low);
+    tally_range(&part->high, lane, block, count, MASK_LEVEL, DBL_MAX);
+    tally_range(&part->low, lane, block, count, -INFINITY, MASK_LEVEL);
     part->minus_infinity |= all.lowest == -INFINITY;
 }
 

@@ -51,6 +51,7 @@ def time_onnxruntime(model, inputs, args):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
+    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     clock, runs = time.process_time if args.cpu_time else time.perf_counter, []
     for _ in range(args.runs):

@@ -42,13 +42,6 @@ Status builder_sort_slots(PlanBuilder *builder) {
     return OK;
 }
 
-static void *array_copy(Ctx *cx, const void *items, size_t count, size_t size) {
-    void *copy = ctx_alloc(cx, count, size);
-    return copy && count ? memcpy(copy, items, count * size) : copy;
-}
-
-#define VEC_COPY(cx, vec) array_copy(cx, (vec)->items, (vec)->count, sizeof *(vec)->items)
-
 static Status link_readers(Ctx *cx, const Plan *plan, Slot *slots) {
     size_t reads = 0;
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++)
@@ -79,13 +72,13 @@ static Status link_readers(Ctx *cx, const Plan *plan, Slot *slots) {
 Status builder_finish(PlanBuilder *builder, const Model *model, Plan **result) {
     Ctx *cx = builder->cx;
     Plan *plan = *result = CTX_NEW(cx, Plan, 1);
-    Slot *slots = VEC_COPY(cx, &builder->slots);
+    Slot *slots = CTX_COPY(cx, &builder->slots);
     NEED(cx, plan && slots);
     *plan = (Plan){model,
                    slots,
-                   VEC_COPY(cx, &builder->steps),
-                   VEC_COPY(cx, &builder->inputs),
-                   VEC_COPY(cx, &builder->outputs),
+                   CTX_COPY(cx, &builder->steps),
+                   CTX_COPY(cx, &builder->inputs),
+                   CTX_COPY(cx, &builder->outputs),
                    (int)builder->slots.count,
                    (int)builder->steps.count,
                    (int)builder->inputs.count,

@@ -95,8 +95,7 @@ void store_put(Store *store, int slot, Value *value) {
     ring_add_newest(store, slot);
 }
 
-/* The value if it is at hand, else NULL. It belongs to the current scope. */
-static Status store_peek(Store *store, int slot, Value **value) {
+Status store_kept(Store *store, int slot, Value **value) {
     *value = NULL;
     if (store->supplier)
         TRY(store->supplier(store->owner, slot, value));
@@ -138,7 +137,7 @@ static Status pending_advance(Store *store, PendingStack *stack) {
         if (slot < 0)
             return OK;
         store->entries[slot].pins++;
-        TRY(store_peek(store, slot, &value));
+        TRY(store_kept(store, slot, &value));
         return value ? OK
                      : vec_push(stack, ((Pending){&store->plan->steps[store->plan->slots[slot].producer]}),
                                 &store->cx->err);
@@ -153,7 +152,7 @@ static Status pending_advance(Store *store, PendingStack *stack) {
 }
 
 Status store_get(Store *store, int slot, Value **value) {
-    TRY(store_peek(store, slot, value));
+    TRY(store_kept(store, slot, value));
     if (*value)
         return OK;
     CLEANUP(vec_free) PendingStack stack = {0};
@@ -166,7 +165,7 @@ Status store_get(Store *store, int slot, Value **value) {
         pending_pop(store, &stack);
     store->entries[slot].pins--;
     TRY(status);
-    return store_peek(store, slot, value);
+    return store_kept(store, slot, value);
 }
 
 Status store_run(Store *store, const Step *step, Value ***outputs) {
@@ -180,4 +179,17 @@ Status store_run(Store *store, const Step *step, Value ***outputs) {
     }
     *outputs = inputs + step->input_count;
     return step_run(store->cx, step, inputs, *outputs);
+}
+
+Status store_step(Store *store, Stepper *stepper) {
+    CTX_SCOPE(store->cx);
+    const Step *step = &stepper->plan->steps[stepper->next];
+    for (int k = 0; k < step->input_count; k++) {
+        Value *value;
+        if (step->inputs[k] < 0 || stepper_value(stepper, step->inputs[k]))
+            continue;
+        TRY(store_get(store, step->inputs[k], &value));
+        stepper_replace(stepper, step->inputs[k], value);
+    }
+    return stepper_step(stepper);
 }

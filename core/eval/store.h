@@ -3,7 +3,7 @@
  * recomputed value has the same bits. */
 #pragma once
 
-#include "eval/plan.h"
+#include "eval/stepper.h"
 
 typedef struct Store Store;
 
@@ -18,8 +18,14 @@ void store_set_supplier(Store *store, StoreSupplier supplier, void *owner);
 /* The value belongs to the current scope. */
 MUST_USE Status store_get(Store *store, int slot, Value **value);
 
+/* The same, but NULL rather than recomputed. */
+MUST_USE Status store_kept(Store *store, int slot, Value **value);
+
 /* Runs a step afresh on the store's values, without keeping the results. They belong to the current scope. */
 MUST_USE Status store_run(Store *store, const Step *step, Value ***outputs);
+
+/* Advances a stepper of the same plan, giving it the inputs that it lacks because it skipped their steps. */
+MUST_USE Status store_step(Store *store, Stepper *stepper);
 
 void store_put(Store *store, int slot, Value *value);
 void store_forget(Store *store, int slot);

@@ -113,11 +113,6 @@ static int attr_kind(const Pb__AttributeProto *proto) {
     return proto->type == ATTR_SPARSE_TENSOR ? ATTR_TENSOR : proto->type;
 }
 
-static const void *array_copy(Ctx *cx, const void *items, size_t count, size_t size) {
-    void *copy = ctx_alloc(cx, count, size);
-    return copy && count ? memcpy(copy, items, count * size) : copy;
-}
-
 static Status attr_decode_strings(Ctx *cx, const Pb__AttributeProto *proto, Attr *attr) {
     Str *strings = CTX_NEW(cx, Str, proto->n_strings);
     NEED(cx, strings);
@@ -161,12 +156,12 @@ static Status attr_decode(Decoder *decoder, const Pb__AttributeProto *proto, Att
         return attr_decode_graph(decoder, proto->g, attr);
     case ATTR_FLOATS:
         attr->count = proto->n_floats;
-        attr->floats = array_copy(cx, proto->floats, attr->count, sizeof(float));
+        attr->floats = ctx_copy(cx, proto->floats, attr->count, sizeof(float));
         NEED(cx, attr->floats);
         return OK;
     case ATTR_INTS:
         attr->count = proto->n_ints;
-        attr->ints = array_copy(cx, proto->ints, attr->count, sizeof(int64_t));
+        attr->ints = ctx_copy(cx, proto->ints, attr->count, sizeof(int64_t));
         NEED(cx, attr->ints);
         return OK;
     case ATTR_STRINGS:

@@ -51,6 +51,11 @@ void *ctx_alloc(Ctx *cx, size_t count, size_t size) {
     return block;
 }
 
+void *ctx_copy(Ctx *cx, const void *items, size_t count, size_t size) {
+    void *copy = ctx_alloc(cx, count, size);
+    return copy && count ? memcpy(copy, items, count * size) : copy;
+}
+
 char *ctx_string(Ctx *cx, const char *bytes, size_t length) {
     char *copy = ctx_alloc(cx, length < SIZE_MAX ? length + 1 : length, 1);
     if (copy && length)

@@ -55,6 +55,8 @@ MUST_USE Status ctx_check_time(Ctx *cx);
 /* Zeroed, until ctx_close. */
 void *ctx_alloc(Ctx *cx, size_t count, size_t size);
 #define CTX_NEW(cx, type, count) ((type *)ctx_alloc(cx, count, sizeof(type)))
+void *ctx_copy(Ctx *cx, const void *items, size_t count, size_t size);
+#define CTX_COPY(cx, vec) ctx_copy(cx, (vec)->items, (vec)->count, sizeof(__typeof__(*(vec)->items)))
 char *ctx_string(Ctx *cx, const char *bytes, size_t length);
 char *ctx_printf(Ctx *cx, const char *format, ...) PRINTF_LIKE(2, 3);
 MUST_USE Status ctx_map(Ctx *cx, const char *path, Bytes *bytes);

@@ -1,0 +1,156 @@
+/* From a pair of stretches that disagree to a recorded culprit. */
+#include "blame/search.h"
+
+enum { MOST_NODES_SHOWN = 48 };
+
+/* The stretch's last steps, or only the step that was proved to be at fault. */
+static Status blamed_fill(Ctx *cx, const Plan *plan, const Stretch *stretch, bool only_focus,
+                          Blamed *blamed) {
+    size_t count = only_focus ? 1 : MIN(stretch->steps.count, MOST_NODES_SHOWN);
+    NEED(cx, blamed->steps = CTX_NEW(cx, const Step *, count));
+    blamed->step_count = (int)count;
+    blamed->slot = stretch->end;
+    for (size_t k = 0; k < count; k++)
+        blamed->steps[k] =
+            only_focus ? blamed->focus : &plan->steps[stretch->steps.items[stretch->steps.count - count + k]];
+    return OK;
+}
+
+static bool blamed_holds_origin(const Blamed *blamed, const Step *step) {
+    for (int k = 0; k < blamed->step_count; k++)
+        if (blamed->steps[k]->origin == step->origin)
+            return true;
+    return false;
+}
+
+/* A fault shows again in each iteration of a loop, and in each branch that reads its result. */
+static Culprit *find_earlier(const Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    const Culprit *culprit = &inquiry->culprit;
+    VEC_EACH (earlier, &search->findings->culprits) {
+        if (cause_is_logic(earlier->cause) != cause_is_logic(culprit->cause))
+            continue;
+        if (culprit->candidate.focus && earlier->candidate.focus) {
+            if (culprit->candidate.focus->origin == earlier->candidate.focus->origin)
+                return earlier;
+            continue;
+        }
+        VEC_EACH (index, &inquiry->core)
+            if (blamed_holds_origin(&earlier->candidate, &search->plan->steps[*index]) &&
+                !step_moves(&search->plan->steps[*index]))
+                return earlier;
+    }
+    return NULL;
+}
+
+Status culprit_record(Inquiry *inquiry) {
+    Search *search = inquiry->search;
+    Ctx *cx = search->cx;
+    Culprit *culprit = &inquiry->culprit, *earlier = find_earlier(inquiry);
+    if (earlier) {
+        earlier->repeats += strcmp(search->plan->slots[earlier->candidate.slot].path,
+                                   search->plan->slots[inquiry->swap->slot].path) != 0;
+        return OK;
+    }
+    text_add(&inquiry->message, ".");
+    TRY(text_status(&inquiry->message, &cx->err));
+    NEED(cx, culprit->message = ctx_string(cx, inquiry->message.bytes, inquiry->message.length));
+    bool proved = inquiry->proved && culprit->candidate.focus;
+    TRY(blamed_fill(cx, search->plan, &inquiry->stretches->candidate, proved && inquiry->core.count > 1,
+                    &culprit->candidate));
+    TRY(blamed_fill(cx, search->baseline.plan, &inquiry->stretches->baseline, false, &culprit->baseline));
+    if (search->comparison->reproduce)
+        TRY(reproducer_build(search, inquiry->stretches, inquiry->swap, &culprit->reproducer));
+    return vec_push(&search->findings->culprits, *culprit, &cx->err);
+}
+
+static Status compare_single_steps(Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    if (!inquiry->core.count || !inquiry->base_core.count)
+        return OK;
+    const Step *step = &search->plan->steps[inquiry->core.items[inquiry->core.count - 1]];
+    const Step *base_step =
+        &search->baseline.plan->steps[inquiry->base_core.items[inquiry->base_core.count - 1]];
+    bool single = (inquiry->core.count == 1 && inquiry->base_core.count == 1) ||
+                  (step_moves(step) && step_moves(base_step) && step_same_operator(step, base_step));
+    return single ? explain_by_comparing(inquiry, step, base_step) : OK;
+}
+
+Status culprit_convict(Search *search, const Swap *swap) {
+    LOCAL_STRETCHES(stretches);
+    LOCAL_INQUIRY(inquiry);
+    double distance;
+    bool by_precision = false;
+    TRY(stretches_collect(search, swap->slot, swap->base, false, &stretches));
+    TRY(stretches_replay(search, &stretches, swap, &(Replay){0}, &distance));
+    TRY(inquiry_open(&inquiry, search, &stretches, swap, distance));
+    TRY(precision_explains(&inquiry, &by_precision));
+    if (by_precision) /* it is ranked with the other losses of precision */
+        return link_substitute(search, swap, MATCH_SIBLING);
+    TRY(compare_single_steps(&inquiry));
+    if (!inquiry.solved) {
+        TRY(repair_any(&inquiry));
+        inquiry.proved = inquiry.solved;
+    }
+    if (!inquiry.solved)
+        TRY(explain_by_outline(&inquiry));
+    TRY(culprit_record(&inquiry));
+    return link_substitute(search, swap, MATCH_SUBSTITUTE);
+}
+
+/* Stretches of one form that differ in a single place: a fault too small, or too well masked, to break the
+ * match. */
+static Status audit_departure(Search *search, const Departure *departure) {
+    const Step *step = slot_step(search->plan, departure->slot),
+               *base_step = slot_step(search->baseline.plan, departure->base);
+    const Swap swap = {departure->slot, departure->base, .shape = search->links[departure->slot].shape};
+    LOCAL_STRETCHES(stretches);
+    LOCAL_INQUIRY(inquiry);
+    double distance;
+    TRY(stretches_collect(search, swap.slot, swap.base, false, &stretches));
+    TRY(stretches_replay(search, &stretches, &swap, &(Replay){0}, &distance));
+    TRY(inquiry_open(&inquiry, search, &stretches, &swap, distance));
+    if (distance == 0 || !step_same_operator(step, base_step))
+        return OK;
+    TRY(explain_by_comparing(&inquiry, step, base_step));
+    bool stored = false;
+    EACH_INPUT (input, step)
+        stored |= search->roles[input].weight >= 0 &&
+                  search->plan->slots[input].name == inquiry.culprit.candidate.operand &&
+                  !weight_step(search, input);
+    Cause cause = inquiry.culprit.cause;
+    bool certain = cause == CAUSE_ATTRIBUTE || cause == CAUSE_OPSET || (cause == CAUSE_WEIGHT && stored);
+    return inquiry.solved && certain ? culprit_record(&inquiry) : OK;
+}
+
+/* A fusion that took the wrong epsilon is off by little more than rounding, but the right one does much
+ * better. */
+static Status audit_fusion(Search *search, int slot) {
+    const Swap swap = link_swap(search, slot);
+    LOCAL_STRETCHES(stretches);
+    LOCAL_INQUIRY(inquiry);
+    TRY(stretches_collect(search, slot, swap.base, false, &stretches));
+    TRY(inquiry_open(&inquiry, search, &stretches, &swap, search->links[slot].distance));
+    if (inquiry.core.count < inquiry.base_core.count)
+        TRY(repair_attributes(&inquiry));
+    return inquiry.solved ? culprit_record(&inquiry) : OK;
+}
+
+Status culprit_audit(Search *search, int slot) {
+    const Link *link = &search->links[slot];
+    const Step *step = slot_step(search->plan, slot);
+    if (link->match != MATCH_VALUE || link->like < 0 || step_moves(step))
+        return OK;
+    Departure departure;
+    int base = link->base;
+    while (slot_moved_from(search->baseline.plan, base) >= 0 &&
+           shape_equal(&search->baseline.sides[slot_moved_from(search->baseline.plan, base)]->shape,
+                       &link->shape))
+        base = slot_moved_from(search->baseline.plan, base);
+    TRY(stretches_departure(search, slot, base, &departure));
+    if (departure.count == 1 && (departure.slot != slot || link->distance > 0))
+        TRY(audit_departure(search, &departure));
+    bool suspicious = link->distance > TOLERANCE_FLOAT32 / 10 && link->tolerance <= 2 * TOLERANCE_FLOAT32 &&
+                      step->def && step->def->attrs;
+    return suspicious ? audit_fusion(search, slot) : OK;
+}

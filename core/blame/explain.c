@@ -1,0 +1,329 @@
+/* Explains a culprit by comparing its two stretches. */
+#include "blame/search.h"
+
+Status inquiry_open(Inquiry *inquiry, Search *search, const Stretches *stretches, const Swap *swap,
+                    double distance) {
+    *inquiry = (Inquiry){search, stretches, swap, .culprit = {.local_error = distance, .harm = NAN}};
+    inquiry->healed = fmin(stretches_tolerance(search, stretches), distance > 0 ? distance / 4 : INFINITY);
+    TRY(stretch_core(search->cx, search->plan, search->roles, &stretches->candidate, &inquiry->core));
+    return stretch_core(search->cx, search->baseline.plan, search->baseline.roles, &stretches->baseline,
+                        &inquiry->base_core);
+}
+
+void inquiry_close(Inquiry *inquiry) {
+    vec_free(&inquiry->core);
+    vec_free(&inquiry->base_core);
+    text_free(&inquiry->message);
+}
+
+/* Settles the cause, and starts the message with the node's name. */
+void inquiry_solve(Inquiry *inquiry, Cause cause, const Step *focus, const Step *base_focus) {
+    inquiry->solved = true;
+    inquiry->culprit.cause = cause;
+    inquiry->culprit.candidate.focus = focus;
+    inquiry->culprit.baseline.focus = base_focus;
+    text_clear(&inquiry->message);
+    step_describe(focus, &inquiry->message);
+}
+
+static void describe_source(const Plan *plan, int slot, Text *text) {
+    for (int source; (source = slot_moved_from(plan, slot)) >= 0;)
+        slot = source;
+    if (slot_step(plan, slot)) {
+        text_add(text, "the result of ");
+        step_describe(slot_step(plan, slot), text);
+    } else {
+        text_printf(text, "'%s'", plan->slots[slot].name);
+    }
+}
+
+static void explain_wiring(Inquiry *inquiry, int slot, int base) {
+    const Search *search = inquiry->search;
+    Text *text = &inquiry->message;
+    text_add(text, " reads ");
+    describe_source(search->plan, slot, text);
+    if (link_matched(&search->links[slot]) && search->roles[slot].live) {
+        LOCAL_TEXT(ours);
+        LOCAL_TEXT(theirs);
+        describe_source(search->plan, slot, &ours);
+        describe_source(search->baseline.plan, search->links[slot].base, &theirs);
+        if (strcmp(text_string(&ours), text_string(&theirs)) != 0)
+            text_printf(text, " (in the baseline, %s)", text_string(&theirs));
+    }
+    text_add(text, ", but the baseline reads ");
+    describe_source(search->baseline.plan, base, text);
+}
+
+Status explain_operand(Inquiry *inquiry, const Step *step, const Swap *swap, const Step *base_step) {
+    int slot = swap->slot, base = swap->base;
+    Search *search = inquiry->search;
+    const Plan *plan = search->plan;
+    bool live = search->roles[slot].live || search->baseline.roles[base].live;
+    bool moved = live && link_root(search, slot) == baseline_root(&search->baseline, base);
+    inquiry_solve(inquiry, live ? CAUSE_WIRING : CAUSE_WEIGHT, step, base_step);
+    inquiry->culprit.candidate.operand = plan->slots[slot].name;
+    inquiry->culprit.baseline.operand = search->baseline.plan->slots[base].name;
+    if (live && !moved) {
+        explain_wiring(inquiry, slot, base);
+        return OK;
+    }
+    CTX_SCOPE(search->cx);
+    Value *got, *expected;
+    TRY(store_get(search->store, slot, &got));
+    TRY(swap_value(search, swap, &expected));
+    int weight = search->roles[slot].weight;
+    const char *noun = live                                                          ? "input"
+                       : weight >= 0 && got->count > 1 && dtype_is_float(got->dtype) ? "weight"
+                                                                                     : "constant";
+    text_printf(&inquiry->message, ": its %s '%s' ", noun, plan->slots[weight >= 0 ? weight : slot].name);
+    TRY(difference_describe(search->cx, expected, got, &inquiry->message, &(bool){0}));
+    if (weight >= 0 && search->baseline.roles[base].weight < 0 && !live)
+        text_add(&inquiry->message, " (which the baseline computes rather than stores)");
+    return OK;
+}
+
+/* Whether the baseline's attribute would change this step's result. Equal meanings are spelt in many ways. */
+static Status attribute_matters(Inquiry *inquiry, const Step *step, const Attr *theirs, const char *name,
+                                bool *matters) {
+    Search *search = inquiry->search;
+    CTX_SCOPE(search->cx);
+    Step edited;
+    Value **before, **after;
+    TRY(step_with_attribute(search->cx, step, name, theirs, &edited));
+    *matters = true;
+    if (step->body_count || op_check_node(edited.def, edited.node, &search->cx->err) != OK)
+        return OK;
+    Status status = store_run(search->store, &edited, &after);
+    if (status_is_refusal(status))
+        return OK;
+    TRY(status);
+    TRY(store_run(search->store, step, &before));
+    *matters = false;
+    EACH_OUTPUT (slot, step)
+        *matters |= !value_identical(before[slot_at], after[slot_at]);
+    return OK;
+}
+
+void explain_attribute(Inquiry *inquiry, const char *name, const Attr *ours, const Attr *theirs) {
+    Text *text = &inquiry->message;
+    inquiry->culprit.attribute = name;
+    if (ours && theirs && ours->kind == ATTR_GRAPH) {
+        text_printf(text, " has another %s than the baseline", name);
+        return;
+    }
+    text_printf(text, " has %s ", name);
+    attr_describe(ours, text);
+    text_add(text, ", the baseline ");
+    attr_describe(theirs, text);
+}
+
+static Status explain_attributes(Inquiry *inquiry, const Step *step, const Step *base_step) {
+    int cursor = 0;
+    for (const char *name;
+         (name = op_next_differing_attr(base_step->def, base_step->node, step->def, step->node, &cursor));) {
+        const Attr *ours = op_effective_attr(step->def, step->node, name),
+                   *theirs = op_effective_attr(base_step->def, base_step->node, name);
+        /* What is an attribute in one opset may be an input in the other. */
+        bool matters = op_attr_spec(step->def, name) && op_attr_spec(base_step->def, name);
+        if (matters)
+            TRY(attribute_matters(inquiry, step, theirs, name, &matters));
+        if (!matters)
+            continue;
+        bool by_default = !node_attr(step->node, name) && !node_attr(base_step->node, name);
+        inquiry_solve(inquiry, by_default ? CAUSE_OPSET : CAUSE_ATTRIBUTE, step, base_step);
+        explain_attribute(inquiry, name, ours, theirs);
+        if (by_default)
+            text_printf(&inquiry->message, ": the default changed at opset %d",
+                        MAX(step->def->since, base_step->def->since));
+        return OK;
+    }
+    return OK;
+}
+
+static Status are_crossed(Search *search, const Step *step, const Step *base_step, int k, int *other) {
+    for (*other = 0; *other < step->input_count; (*other)++) {
+        bool here, there;
+        TRY(match_operand(search, step->inputs[k], base_step->inputs[*other], &here));
+        TRY(match_operand(search, step->inputs[*other], base_step->inputs[k], &there));
+        if (*other != k && here && there)
+            return OK;
+    }
+    *other = -1;
+    return OK;
+}
+
+/* In a step that commutes, the operand that is not the baseline's may stand in either place. */
+static Status odd_operand(Search *search, const Step *step, const Step *base_step, int *slot, int *base) {
+    for (int k = 0; k < 2; k++) {
+        bool agrees;
+        TRY(match_operand(search, step->inputs[k], base_step->inputs[1 - k], &agrees));
+        if (agrees) {
+            *slot = step->inputs[1 - k];
+            *base = base_step->inputs[k];
+        }
+    }
+    return OK;
+}
+
+static Status explain_operands(Inquiry *inquiry, const Step *step, const Step *base_step) {
+    Search *search = inquiry->search;
+    bool commutes = (step_flags(step) & OP_COMMUTES) && step->input_count == 2;
+    for (int k = 0; k < step->input_count && step->input_count == base_step->input_count; k++) {
+        int slot = step->inputs[k], base = base_step->inputs[k], other;
+        bool agrees, other_agrees = false;
+        TRY(match_operand(search, slot, base, &agrees));
+        if (agrees || slot < 0 || base < 0)
+            continue;
+        TRY(are_crossed(search, step, base_step, k, &other));
+        if (other >= 0 && commutes)
+            return OK;
+        if (other >= 0) {
+            inquiry_solve(inquiry, CAUSE_WIRING, step, base_step);
+            inquiry->culprit.candidate.operand = search->plan->slots[slot].name;
+            text_printf(&inquiry->message, " has its inputs %d and %d in the other order than the baseline",
+                        k, other);
+            return OK;
+        }
+        if (commutes)
+            TRY(match_operand(search, step->inputs[1 - k], base_step->inputs[1 - k], &other_agrees));
+        if (commutes && !other_agrees)
+            TRY(odd_operand(search, step, base_step, &slot, &base));
+        return explain_operand(inquiry, step,
+                               &(Swap){slot, base, .shape = search->baseline.sides[base]->shape}, base_step);
+    }
+    return OK;
+}
+
+static Status explain_other_operator(Inquiry *inquiry, const Step *step, const Step *base_step) {
+    bool agree = step->input_count == base_step->input_count;
+    for (int k = 0; k < step->input_count && agree; k++) {
+        agree = false;
+        for (int j = 0; j < step->input_count && !agree; j++)
+            TRY(match_operand(inquiry->search, step->inputs[k], base_step->inputs[j], &agree));
+    }
+    if (agree && step->node->attr_count <= base_step->node->attr_count) {
+        inquiry_solve(inquiry, CAUSE_OPERATOR, step, base_step);
+        text_printf(&inquiry->message, " stands where the baseline has %s", base_step->node->op_type);
+    }
+    return OK;
+}
+
+Status explain_by_comparing(Inquiry *inquiry, const Step *step, const Step *base_step) {
+    if (!step->def || !base_step->def)
+        return OK;
+    if (!step_same_operator(step, base_step))
+        return explain_other_operator(inquiry, step, base_step);
+    TRY(explain_attributes(inquiry, step, base_step));
+    return inquiry->solved ? OK : explain_operands(inquiry, step, base_step);
+}
+
+static bool core_has_operator(const Plan *plan, const IntVec *core, const Step *step) {
+    VEC_EACH (index, core)
+        if (step_same_operator(&plan->steps[*index], step))
+            return true;
+    return false;
+}
+
+static void list_operators(const Plan *plan, const IntVec *core, Text *text) {
+    enum { MOST_LISTED = 8 };
+    for (size_t k = 0; k < MIN(core->count, MOST_LISTED); k++)
+        text_printf(text, "%s%s", k ? ", " : "", plan->steps[core->items[k]].node->op_type);
+    if (core->count > MOST_LISTED)
+        text_printf(text, " and %zu more", core->count - MOST_LISTED);
+    if (!core->count)
+        text_add(text, "nothing");
+}
+
+/* A start of the candidate's stretch that the baseline's lacks, and the reverse; -1 where there is none. */
+static void find_odd_starts(const Inquiry *inquiry, int *slot, int *base) {
+    const Search *search = inquiry->search;
+    const IntVec *ours = &inquiry->stretches->candidate.starts,
+                 *theirs = &inquiry->stretches->baseline.starts;
+    *slot = *base = -1;
+    VEC_EACH (start, ours) {
+        bool shared = false;
+        VEC_EACH (other, theirs)
+            shared |= link_root(search, *start) == baseline_root(&search->baseline, *other);
+        *slot = shared ? *slot : *start;
+    }
+    VEC_EACH (other, theirs) {
+        bool shared = false;
+        VEC_EACH (start, ours)
+            shared |= link_root(search, *start) == baseline_root(&search->baseline, *other);
+        *base = shared ? *base : *other;
+    }
+}
+
+static const Step *last_step(const Plan *plan, const IntVec *core) {
+    return core->count ? &plan->steps[core->items[core->count - 1]] : NULL;
+}
+
+/* Whether the candidate's stretch uses float constants that the baseline has nowhere. */
+static bool has_own_weights(const Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    VEC_EACH (index, &inquiry->stretches->candidate.steps)
+        EACH_INPUT (input, &search->plan->steps[*index])
+            if (!search->roles[input].live && !link_matched(&search->links[input]) &&
+                dtype_is_float(search->links[input].dtype))
+                return true;
+    return false;
+}
+
+static bool explain_opset(Inquiry *inquiry, const Step *step, const Step *base_step) {
+    if (inquiry->core.count != 1 || inquiry->base_core.count != 1 || !step_same_operator(step, base_step) ||
+        step->def == base_step->def)
+        return false;
+    inquiry_solve(inquiry, CAUSE_OPSET, step, base_step);
+    text_printf(&inquiry->message,
+                ": %s changed meaning at opset %d, and the candidate has opset %d, the baseline %d",
+                step->node->op_type, MAX(step->def->since, base_step->def->since), step->opset,
+                base_step->opset);
+    return true;
+}
+
+/* Where no single edit is to blame, says what can be seen from outside the stretches. */
+Status explain_by_outline(Inquiry *inquiry) {
+    Search *search = inquiry->search;
+    const Plan *plan = search->plan, *base_plan = search->baseline.plan;
+    const Step *step = last_step(plan, &inquiry->core),
+               *base_step = last_step(base_plan, &inquiry->base_core);
+    step = step ? step : slot_step(plan, inquiry->swap->slot);
+    int odd, base_odd;
+    find_odd_starts(inquiry, &odd, &base_odd);
+    if (odd >= 0 && base_odd >= 0) {
+        inquiry_solve(inquiry, CAUSE_WIRING, step, base_step);
+        explain_wiring(inquiry, odd, base_odd);
+        return OK;
+    }
+    if (base_step && explain_opset(inquiry, step, base_step))
+        return OK;
+
+    CTX_SCOPE(search->cx);
+    LOCAL_TEXT(effect);
+    Value *got, *expected;
+    bool patterned, same_operators = inquiry->core.count == inquiry->base_core.count;
+    TRY(link_own_value(search, inquiry->swap->slot, &got));
+    TRY(swap_value(search, inquiry->swap, &expected));
+    NEED(search->cx, got = link_real_value(search->cx, &search->links[inquiry->swap->slot], got));
+    TRY(difference_describe(search->cx, expected, got, &effect, &patterned));
+    VEC_EACH (index, &inquiry->core)
+        same_operators &= core_has_operator(base_plan, &inquiry->base_core, &plan->steps[*index]);
+    bool by_weight =
+        has_own_weights(inquiry) && base_odd < 0 && (same_operators || (patterned && got->count > 6));
+    inquiry_solve(inquiry,
+                  by_weight        ? CAUSE_WEIGHT
+                  : same_operators ? CAUSE_UNKNOWN
+                                   : CAUSE_OPERATOR,
+                  step, base_step);
+    inquiry->culprit.candidate.focus = inquiry->culprit.baseline.focus = NULL;
+    if (by_weight) {
+        text_add(&inquiry->message, " computes with other constants than the baseline");
+    } else if (!same_operators) {
+        text_add(&inquiry->message, ": the candidate computes ");
+        list_operators(plan, &inquiry->core, &inquiry->message);
+        text_add(&inquiry->message, " where the baseline computes ");
+        list_operators(base_plan, &inquiry->base_core, &inquiry->message);
+    }
+    text_printf(&inquiry->message, "; its result %s", text_string(&effect));
+    return OK;
+}

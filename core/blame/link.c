@@ -1,0 +1,149 @@
+/* Links between results, and the values that resynchronising hands on. */
+#include "blame/search.h"
+
+double dtype_tolerance(DType dtype) {
+    double rounding = rounding_distance(dtype);
+    return rounding ? MAX(TOLERANCE_FLOAT32, MIN(5 * rounding, 0.25)) : 0;
+}
+
+static Value *laid_out(Ctx *cx, Value *value, const Layout *layout, const Shape *shape) {
+    if (value->kind != VALUE_TENSOR || (!layout && shape_equal(&value->shape, shape)))
+        return value;
+    return layout ? layout_apply(cx, layout, value, shape) : tensor_reshape(cx, value, shape);
+}
+
+Status swap_value(Search *search, const Swap *swap, Value **value) {
+    TRY(store_get(search->baseline.store, swap->base, value));
+    NEED(search->cx,
+         *value = laid_out(search->cx, *value, swap->layout.shape.rank ? &swap->layout : NULL, &swap->shape));
+    return OK;
+}
+
+Status link_expected(Search *search, const Link *link, Value **value) {
+    if (link->like >= 0)
+        return store_get(search->baseline.store, link->like, value);
+    TRY(store_get(search->baseline.store, link->base, value));
+    NEED(search->cx, *value = laid_out(search->cx, *value, link->layout, &link->shape));
+    return OK;
+}
+
+Swap link_swap(const Search *search, int slot) {
+    const Link *link = &search->links[slot];
+    return (Swap){slot, link->base, link->layout ? *link->layout : (Layout){.shape.rank = 0}, link->shape};
+}
+
+Value *link_real_value(Ctx *cx, const Link *link, Value *value) {
+    const Quantisation *q = &link->quantisation;
+    return q->scale ? calc_affine(cx, tensor_cast(cx, value, DT_F32), q->scale, -q->zero * q->scale) : value;
+}
+
+static Tensor *requantised(Ctx *cx, const Link *link, Tensor *real) {
+    const DTypeInfo *info = dtype_info(link->dtype);
+    Tensor *steps =
+        calc_affine(cx, tensor_cast(cx, real, DT_F64), 1 / link->quantisation.scale, link->quantisation.zero);
+    for (size_t k = 0; steps && k < steps->count; k++)
+        tensor_set(steps, k, fmin(fmax(nearbyint(tensor_get(steps, k)), info->lowest), info->highest));
+    return tensor_cast(cx, steps, link->dtype);
+}
+
+/* A mask must stay finite, or multiplying it by zero would give NaN. */
+static Tensor *narrowed(Ctx *cx, const Link *link, const Sketch *sketch, Tensor *wide) {
+    if (sketch->masked && !link->sketch.special && dtype_is_float(link->dtype) && dtype_is_float(wide->dtype))
+        wide = calc_max(
+            cx, wide,
+            tensor_scalar(cx, wide->dtype,
+                          MAX(dtype_info(link->dtype)->lowest / 2, dtype_info(wide->dtype)->lowest)));
+    return tensor_cast(cx, wide, link->dtype);
+}
+
+Status link_supply(void *owner, int slot, Value **value) {
+    Search *search = owner;
+    const Link *link = &search->links[slot];
+    if (!link_matched(link) || search->plan->slots[slot].constant)
+        return OK;
+    TRY(link_expected(search, link, value));
+    if (link->quantisation.scale)
+        *value = requantised(search->cx, link, *value);
+    else if ((*value)->kind == VALUE_TENSOR && (*value)->dtype != link->dtype)
+        *value = narrowed(search->cx, link, &search->baseline.sketches[link->base], *value);
+    NEED(search->cx, *value);
+    return OK;
+}
+
+Status link_own_value(Search *search, int slot, Value **value) {
+    const Step *step = slot_step(search->plan, slot);
+    const Link *link = &search->links[slot];
+    if (!step || !link_matched(link) || link->exact)
+        return store_get(search->store, slot, value);
+    Value **outputs;
+    TRY(store_run(search->store, step, &outputs));
+    *value = outputs[slot_position(search->plan, slot)];
+    return OK;
+}
+
+static Status link_measure(Search *search, Link *link, Value *expected, Value *own) {
+    Ctx *cx = search->cx;
+    NEED(cx, own = link_real_value(cx, link, own));
+    if (search->trying || link->exact || !metrics_possible(expected, own))
+        return OK;
+    Metrics *local = CTX_NEW(cx, Metrics, 1);
+    NEED(cx, link->local = local);
+    return metrics_measure(cx, expected, own, local);
+}
+
+void link_store(Search *search, int slot, const Link *link) {
+    if (link_root(search, slot) >= 0)
+        search->claims[link_root(search, slot)]--;
+    search->links[slot] = *link;
+    if (link_matched(link))
+        search->claims[link_root(search, slot)]++;
+}
+
+/* Completes a link from its match, base and layout. `own` may be NULL if `like` and `exact` are set. */
+Status link_set(Search *search, int slot, Link link, Value *own) {
+    CTX_SCOPE(search->cx);
+    Baseline *baseline = &search->baseline;
+    if (link_matched(&link) && own) {
+        Value *expected;
+        link.like = -1;
+        TRY(link_expected(search, &link, &expected));
+        if (!link.layout && shape_equal(&expected->shape, &baseline->sides[link.base]->shape))
+            link.like = baseline->known[link.base].same;
+        else
+            TRY(baseline_find_identical(baseline, expected, &link.like));
+        link.exact = link.distance == 0 && value_identical(expected, own);
+        TRY(link_measure(search, &link, expected, own));
+    }
+    if (link_matched(&link)) {
+        bool live = search->roles[slot].live;
+        link.anchor = live ? link.base : -1;
+        link.sources = live ? root_bit(baseline_root(baseline, link.base)) : 0;
+        link.depth = 0;
+    }
+    link_store(search, slot, &link);
+    return OK;
+}
+
+Status link_substitute(Search *search, const Swap *swap, Match match) {
+    Ctx *cx = search->cx;
+    CTX_SCOPE(cx);
+    Link link = search->links[swap->slot];
+    Value *own, *expected;
+    TRY(link_own_value(search, swap->slot, &own));
+    TRY(swap_value(search, swap, &expected));
+    Value *real = link_real_value(cx, &link, own);
+    NEED(cx, real);
+    TRY(likeness_distance(cx, expected, &search->baseline.sketches[swap->base], real, INFINITY,
+                          &link.distance));
+    Layout *layout = swap->layout.shape.rank ? CTX_NEW(cx, Layout, 1) : NULL;
+    if (swap->layout.shape.rank) {
+        NEED(cx, layout);
+        *layout = swap->layout;
+    }
+    link.match = match;
+    link.base = swap->base;
+    link.layout = layout;
+    link.shape = swap->shape;
+    link.local = NULL;
+    return link_set(search, swap->slot, link, own);
+}

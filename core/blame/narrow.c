@@ -1,0 +1,170 @@
+/* Narrows a healing substitution to the earliest place that heals. */
+#include "blame/search.h"
+
+enum { MOST_REPLAYS = 120, MOST_COMPARED = 200 };
+
+/* Follows plain moves back to the value that they move. */
+static int unmoved(const Plan *plan, int slot) {
+    for (int source; (source = slot_moved_from(plan, slot)) >= 0;)
+        slot = source;
+    return slot;
+}
+
+typedef struct Walker {
+    Search *search;
+    Departure *departure;
+    IntVec seen;
+} Walker;
+
+static Status walk_results(Walker *walker, int slot, int base);
+
+static Status walk_operand(Walker *walker, int slot, int base, bool *differs) {
+    Search *search = walker->search;
+    bool agrees;
+    TRY(match_operand(search, slot, base, &agrees));
+    if (agrees)
+        return OK;
+    if (slot < 0 || base < 0 || !search->roles[slot].live || !search->baseline.roles[base].live ||
+        link_matched(&search->links[slot])) {
+        *differs = true;
+        return OK;
+    }
+    return walk_results(walker, slot, base);
+}
+
+static Status walk_results(Walker *walker, int slot, int base) {
+    Search *search = walker->search;
+    Departure *departure = walker->departure;
+    const Step *step = slot_step(search->plan, slot), *base_step = slot_step(search->baseline.plan, base);
+    if (list_holds(&walker->seen, slot) || departure->count < 0)
+        return OK;
+    if (!step || !base_step || step->input_count != base_step->input_count ||
+        walker->seen.count > MOST_COMPARED || step_moves(step) != step_moves(base_step) ||
+        !shape_equal(&search->links[slot].shape, &search->baseline.sides[base]->shape)) {
+        departure->count = -1;
+        return OK;
+    }
+    TRY(vec_push(&walker->seen, slot, &search->cx->err));
+    bool differs = !step_same_function(step, base_step) && !step_moves(step);
+    size_t seen_before = walker->seen.count;
+    for (int k = 0; k < step->input_count; k++)
+        TRY(walk_operand(walker, step->inputs[k], base_step->inputs[k], &differs));
+    /* Only a first step may have another operator: further on, that means another form. */
+    if (walker->seen.count > seen_before && !step_same_operator(step, base_step))
+        departure->count = -1;
+    if (differs && departure->count >= 0 && (!departure->count++ || slot < departure->slot))
+        *departure = (Departure){departure->count, slot, base};
+    return OK;
+}
+
+Status stretches_departure(Search *search, int slot, int base, Departure *departure) {
+    Walker walker = {search, departure};
+    *departure = (Departure){0};
+    Status status = walk_results(&walker, slot, base);
+    vec_free(&walker.seen);
+    return status;
+}
+
+typedef struct Narrowing {
+    Search *search;
+    const Stretches *stretches;
+    const Swap *swap;
+    double healed;
+    int replays;
+    Swap found;
+} Narrowing;
+
+static Status try_inner_swap(Narrowing *narrowing, const Swap *inner) {
+    Search *search = narrowing->search;
+    CTX_SCOPE(search->cx);
+    Value *value;
+    double distance;
+    TRY(swap_value(search, inner, &value));
+    if (value->kind == VALUE_TENSOR && value->dtype != search->links[inner->slot].dtype)
+        NEED(search->cx, value = tensor_cast(search->cx, value, search->links[inner->slot].dtype));
+    narrowing->replays++;
+    TRY(stretches_replay(search, narrowing->stretches, narrowing->swap,
+                         &(Replay){.slot = inner->slot, .value = value}, &distance));
+    if (distance <= narrowing->healed)
+        narrowing->found = *inner;
+    return OK;
+}
+
+static Status try_inner_pair(Narrowing *narrowing, int slot, int base) {
+    Search *search = narrowing->search;
+    const Link *link = &search->links[slot];
+    const Side *side = search->baseline.sides[base];
+    if (link_is_like(search, slot, base) || !can_stand_in(side, link) || link->quantisation.scale ||
+        search->roles[slot].live != search->baseline.roles[base].live)
+        return OK;
+    bool same_count = link->sketch.count == search->baseline.sketches[base].count,
+         same_shape = shape_equal(&link->shape, &side->shape);
+    bool alike = side->step && step_same_operator(side->step, slot_step(search->plan, slot));
+    Swap inner = {slot, base, .shape = side->shape};
+    if (same_shape || alike || (same_count && side->shape.rank == link->shape.rank))
+        TRY(try_inner_swap(narrowing, &inner));
+    if (!same_count || same_shape || link_root(search, slot) == baseline_root(&search->baseline, base))
+        return OK;
+    inner.shape = link->shape;
+    if (narrowing->found.slot < 0)
+        TRY(try_inner_swap(narrowing, &inner));
+    if (narrowing->found.slot < 0 && layout_next(&side->shape, &link->shape, &(int){0}, &inner.layout))
+        TRY(try_inner_swap(narrowing, &inner));
+    return OK;
+}
+
+static Status try_inner_slot(Narrowing *narrowing, int slot) {
+    const Search *search = narrowing->search;
+    const Plan *plan = search->baseline.plan;
+    /* A wrong weight is the fault of the step that uses it, and a move is blamed only for its own doing. */
+    if (slot == narrowing->swap->slot || search->roles[slot].weight >= 0)
+        return OK;
+    VEC_EACH (index, &narrowing->stretches->baseline.steps)
+        EACH_OUTPUT (base, &plan->steps[*index])
+            if (narrowing->found.slot < 0 && narrowing->replays < MOST_REPLAYS)
+                TRY(try_inner_pair(narrowing, slot, base));
+    return OK;
+}
+
+/* Whether both ends are one step from the same live values, and from nothing else but weights. */
+static bool is_narrow(const Search *search, const Swap *swap) {
+    const Step *step = slot_step(search->plan, swap->slot),
+               *base_step = slot_step(search->baseline.plan, swap->base);
+    if (!base_step)
+        return false;
+    EACH_INPUT (input, step) {
+        bool known = search->roles[input].weight >= 0;
+        EACH_INPUT (base, base_step)
+            known |= link_is_like(search, input, base);
+        if (!known)
+            return false;
+    }
+    EACH_INPUT (base, base_step)
+        if (search->baseline.roles[base].live &&
+            !search->claims[baseline_root(&search->baseline, unmoved(search->baseline.plan, base))])
+            return false;
+    return true;
+}
+
+Status narrow_swap(Search *search, Swap *swap) {
+    if (is_narrow(search, swap))
+        return OK;
+    LOCAL_STRETCHES(stretches);
+    double distance;
+    TRY(stretches_collect(search, swap->slot, swap->base, true, &stretches));
+    TRY(stretches_replay(search, &stretches, swap, &(Replay){0}, &distance));
+    Narrowing narrowing = {search, &stretches, swap,
+                           fmin(stretches_tolerance(search, &stretches), distance / 3), .found.slot = -1};
+    VEC_EACH (index, &stretches.candidate.steps)
+        EACH_OUTPUT (slot, &search->plan->steps[*index])
+            TRY(try_inner_slot(&narrowing, slot));
+    if (narrowing.found.slot >= 0)
+        *swap = narrowing.found;
+
+    /* Faults that follow each other closely heal only together. In stretches of one form they still part. */
+    Departure departure;
+    TRY(stretches_departure(search, swap->slot, swap->base, &departure));
+    if (departure.count > 1 && departure.slot != swap->slot)
+        *swap = (Swap){departure.slot, departure.base, .shape = search->links[departure.slot].shape};
+    return OK;
+}

@@ -1,0 +1,318 @@
+/* Losses of precision: telling them from faults of logic, naming their kind, and ranking them. */
+#include "blame/search.h"
+
+enum { MOST_LISTED = 10 };
+
+/* The fewest bits that the stretches quantise to, or 0. */
+static int quantised_bits(const Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    int bits = search->baseline.known[inquiry->swap->base].coarse ? 8 : 0;
+    VEC_EACH (index, &inquiry->stretches->candidate.steps) {
+        const Step *step = &search->plan->steps[*index];
+        if (!(step_flags(step) & OP_QUANTISED))
+            continue;
+        const Attr *packed = op_effective_attr(step->def, step->node, "bits");
+        int here = packed && packed->kind == ATTR_INT ? (int)MAX(1, MIN(packed->i, 8)) : 8;
+        EACH_INPUT (input, step) {
+            const DTypeInfo *info = dtype_info(search->links[input].dtype);
+            if (info->bits && info->bits < 16 && search->links[input].dtype != DT_BOOL)
+                here = MIN(here, info->mantissa ? info->mantissa + 2 : info->bits);
+        }
+        bits = bits ? MIN(bits, here) : here;
+    }
+    return bits;
+}
+
+static bool has_half_floats(const Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    VEC_EACH (index, &inquiry->stretches->candidate.steps)
+        EACH_OUTPUT (slot, &search->plan->steps[*index])
+            if (dtype_in(search->links[slot].dtype, TYPE(DT_F16) | TYPE(DT_BF16)))
+                return true;
+    return false;
+}
+
+/* Two experiments. Does the candidate's stretch agree once it runs in float32? Would the baseline's
+ * be off as far if its operands were rounded that coarsely? */
+Status precision_explains(Inquiry *inquiry, bool *explains) {
+    Search *search = inquiry->search;
+    double error = inquiry->culprit.local_error, distance;
+    int bits = quantised_bits(inquiry);
+    *explains = false;
+    if (has_half_floats(inquiry)) {
+        TRY(stretches_replay(search, inquiry->stretches, inquiry->swap, &(Replay){.widen = true}, &distance));
+        *explains = distance <= MIN(stretches_tolerance(search, inquiry->stretches), error / 2);
+    }
+    if (*explains || !isfinite(error) || error == 0 || !inquiry->stretches->baseline.steps.count)
+        return OK;
+    DType base_dtype = search->baseline.sides[inquiry->swap->base]->dtype;
+    double rounding = MAX(rounding_distance(DT_F32), rounding_distance(base_dtype));
+    Replay noisy = {true, .dither = rounding, .dither_bits = bits};
+    TRY(stretches_replay(search, inquiry->stretches, inquiry->swap, &noisy, &distance));
+    *explains = isfinite(distance) && error <= (bits ? 2 : 4) * distance && (!bits || distance < 0.5);
+    return OK;
+}
+
+static bool overflows(const Search *search, int slot) {
+    const Link *link = &search->links[slot];
+    const Sketch *base = &search->baseline.sketches[link->base];
+    const DTypeInfo *info = dtype_info(link->dtype);
+    return dtype_is_float(link->dtype) && (base->highest > info->highest || base->lowest < info->lowest);
+}
+
+static bool flushes(const Search *search, int slot) {
+    const Link *link = &search->links[slot];
+    return dtype_is_float(link->dtype) && dtype_size(link->dtype) < 4 &&
+           link->sketch.zeros > search->baseline.sketches[link->base].zeros;
+}
+
+/* The unmatched inside of a stretch in which an infinity first appears, or -1. */
+static int inner_overflow(const Search *search, int slot, int depth) {
+    const Step *step = slot_step(search->plan, slot);
+    int found = -1;
+    EACH_INPUT (input, step) {
+        const Link *link = &search->links[input];
+        if (found < 0 && depth && !link_matched(link) && search->roles[input].live &&
+            slot_step(search->plan, input)) {
+            found = inner_overflow(search, input, depth - 1);
+            found = found < 0 && link->sketch.special ? input : found;
+        }
+    }
+    return found;
+}
+
+/* A value that its dtype cannot hold spoils what follows even after resynchronising, so a large
+ * error goes back to the first such value behind it. */
+static int origin_of(const Search *search, int slot, Cause *cause) {
+    *cause = overflows(search, slot) ? CAUSE_OVERFLOW : CAUSE_ROUNDING;
+    for (bool moved = true; moved && slot_step(search->plan, slot);) {
+        const Link *link = &search->links[slot];
+        int from = slot;
+        moved = false;
+        if (link->distance <= link->tolerance && *cause == CAUSE_ROUNDING)
+            break;
+        EACH_INPUT (input, slot_step(search->plan, from)) {
+            if (moved || !link_matched(&search->links[input]) || !search->roles[input].live)
+                continue;
+            bool over = overflows(search, input);
+            moved = over || (*cause == CAUSE_ROUNDING && flushes(search, input) && !isfinite(link->distance));
+            if (moved) {
+                *cause = over ? CAUSE_OVERFLOW : CAUSE_UNDERFLOW;
+                slot = input;
+            }
+        }
+    }
+    return slot;
+}
+
+typedef struct Loss {
+    int slot;
+    Cause cause;
+    double error, harm;
+} Loss;
+
+typedef VEC(Loss) Losses;
+
+static Cause own_cause(const Search *search, int slot) {
+    const Link *link = &search->links[slot];
+    const Sketch *base = &search->baseline.sketches[link->base];
+    if (link->distance > link->tolerance && dtype_is_float(link->dtype) && dtype_size(link->dtype) < 4) {
+        if (link->sketch.special > base->special || inner_overflow(search, slot, 8) >= 0)
+            return CAUSE_OVERFLOW;
+        if (flushes(search, slot))
+            return CAUSE_UNDERFLOW;
+    }
+    /* Rounding moves the ends of the range by half a step at most. */
+    double margin = 0.05 * (base->highest - base->lowest);
+    bool clipped =
+        link->sketch.highest < base->highest - margin || link->sketch.lowest > base->lowest + margin;
+    bool quantises = step_flags(slot_step(search->plan, slot)) & OP_QUANTISED;
+    return quantises && clipped ? CAUSE_SATURATION : CAUSE_ROUNDING;
+}
+
+static bool an_output_fails(const Search *search, const Free *free) {
+    for (int k = 0; k < search->plan->output_count; k++) {
+        int slot = search->plan->outputs[k].slot;
+        if (search->goals[slot] >= 0 && free[slot].side && !free[slot].agrees)
+            return true;
+    }
+    return false;
+}
+
+/* Full-precision rounding is listed only when it is all there is to blame for a failing output. */
+static Status gather_losses(const Search *search, bool any_rounding, Losses *losses) {
+    LOCAL_TABLE(by_origin);
+    for (int slot = 0; slot < search->plan->slot_count; slot++) {
+        const Link *link = &search->links[slot];
+        bool lossy = (link->match == MATCH_VALUE || link->match == MATCH_SIBLING) && link->distance > 0 &&
+                     search->roles[slot].live;
+        if (!lossy || !slot_step(search->plan, slot) ||
+            (!any_rounding && link->distance <= 2 * TOLERANCE_FLOAT32))
+            continue;
+        Loss loss = {.error = link->distance, .harm = NAN};
+        loss.slot = origin_of(search, slot, &loss.cause);
+        if (!slot_step(search->plan, loss.slot))
+            loss.slot = slot;
+        if (loss.cause == CAUSE_ROUNDING)
+            loss.cause = own_cause(search, slot);
+        uint64_t key = hash_mix(0, (uintptr_t)slot_step(search->plan, loss.slot)->origin);
+        int place = table_get(&by_origin, key);
+        if (place < 0) {
+            TRY(table_set(&by_origin, key, (int)losses->count, &search->cx->err));
+            TRY(vec_push(losses, loss, &search->cx->err));
+        } else if (loss.error > losses->items[place].error) {
+            losses->items[place] = loss;
+        }
+    }
+    return OK;
+}
+
+/* The measured ones by harm, then the others by their own error. */
+static int loss_order(const void *first, const void *second) {
+    const Loss *a = first, *b = second;
+    if (isnan(a->harm) != isnan(b->harm))
+        return isnan(a->harm) ? 1 : -1;
+    if (a->harm < b->harm || a->harm > b->harm)
+        return a->harm > b->harm ? -1 : 1;
+    if (a->error != b->error)
+        return a->error > b->error ? -1 : 1;
+    return a->slot - b->slot;
+}
+
+/* Each measurement costs up to one inference, so small models get more of them than were asked for. */
+static size_t trials_for(const Search *search) {
+    size_t elements = 1, asked = (size_t)search->comparison->harm_trials;
+    for (int base = 0; base < search->baseline.plan->slot_count; base++)
+        elements += search->baseline.sketches[base].count + 1000;
+    return asked ? MAX(asked, MIN(200, 30000000 / elements)) : 0;
+}
+
+/* Follows the damage in the free-running pass: to the first result that is ruined by it. */
+static void describe_ruin(const Search *search, const Free *free, int slot, Text *text) {
+    const Plan *plan = search->plan;
+    for (int steps = 1; plan->slots[slot].reader_count && steps < 64; steps++) {
+        int next = -1;
+        EACH_READER (reader, plan, slot)
+            EACH_OUTPUT (output, &plan->steps[*reader])
+                if (free[output].side && search->roles[output].live &&
+                    (next < 0 || free[output].ruin > free[next].ruin))
+                    next = output;
+        if (next < 0)
+            return;
+        slot = next;
+        if (free[slot].ruin >= RUIN_ZERO) {
+            text_printf(text, "; the result turns to %s %d node%s later",
+                        free[slot].ruin == RUIN_ZERO ? "zero" : "NaN", steps, steps == 1 ? "" : "s");
+            return;
+        }
+    }
+}
+
+static void describe_loss(const Search *search, const Loss *loss, const Free *free, Text *text) {
+    const Link *link = &search->links[loss->slot];
+    const Sketch *base = &search->baseline.sketches[link->base];
+    const DTypeInfo *info = dtype_info(link->dtype);
+    int inner = inner_overflow(search, loss->slot, 8);
+    if (loss->cause == CAUSE_OVERFLOW && overflows(search, loss->slot)) {
+        text_printf(text, " overflows %s: its result reaches %.6g, and the largest %s is %.6g", info->name,
+                    fmax(base->highest, -base->lowest), info->name, info->highest);
+    } else if (loss->cause == CAUSE_OVERFLOW) {
+        text_printf(text, " overflows %s on the way", info->name);
+        if (inner >= 0) {
+            text_add(text, ", in ");
+            step_describe(slot_step(search->plan, inner), text);
+        }
+    } else if (loss->cause == CAUSE_UNDERFLOW) {
+        text_printf(text, " underflows %s: %zu of its %zu values turn to zero", info->name,
+                    link->sketch.zeros - base->zeros, base->count);
+    } else if (loss->cause == CAUSE_SATURATION) {
+        text_printf(text, " saturates: it gives %.4g to %.4g, and the baseline %.4g to %.4g",
+                    link->sketch.lowest, link->sketch.highest, base->lowest, base->highest);
+    } else {
+        bool quantised = link->tolerance >= TOLERANCE_QUANTISED && dtype_size(link->dtype) != 2;
+        text_printf(text, " is off by %.2g%% from %s%s", 100 * link->distance,
+                    quantised ? "quantisation" : "rounding in ", quantised ? "" : info->name);
+    }
+    if (loss->cause == CAUSE_OVERFLOW || loss->cause == CAUSE_UNDERFLOW)
+        describe_ruin(search, free, loss->slot, text);
+}
+
+static Status describe_channel(Search *search, int slot, Inquiry *inquiry) {
+    CTX_SCOPE(search->cx);
+    Value *got, *expected;
+    Channel *channel = &inquiry->culprit.channel;
+    TRY(link_own_value(search, slot, &got));
+    TRY(link_expected(search, &search->links[slot], &expected));
+    NEED(search->cx, got = link_real_value(search->cx, &search->links[slot], got));
+    TRY(difference_worst_channel(search->cx, expected, got, channel));
+    if (channel->found)
+        text_printf(&inquiry->message, "; channel %lld of axis %d is off by %.0f%%",
+                    (long long)channel->index, channel->axis, 100 * channel->error);
+    return OK;
+}
+
+/* The nodes to leave in float32: the stretch's arithmetic, or else the node whose result it rounds. */
+static Status keep_in_float32(const Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    Findings *findings = search->findings;
+    CLEANUP(vec_free) IntVec steps = {0};
+    VEC_EACH (index, &inquiry->core)
+        if (!step_moves(&search->plan->steps[*index]))
+            TRY(vec_push(&steps, *index, &search->cx->err));
+    if (!steps.count)
+        VEC_EACH (start, &inquiry->stretches->candidate.starts)
+            if (slot_step(search->plan, *start))
+                TRY(vec_push(&steps, search->plan->slots[*start].producer, &search->cx->err));
+    VEC_EACH (index, &steps) {
+        const char *name = search->plan->steps[*index].node->name;
+        bool listed = !*name;
+        VEC_EACH (kept, &findings->keep_float32)
+            listed |= strcmp(*kept, name) == 0;
+        if (!listed)
+            TRY(vec_push(&findings->keep_float32, name, &search->cx->err));
+    }
+    return OK;
+}
+
+static Status record_loss(Search *search, const Loss *loss, const Free *free, bool worth_keeping) {
+    const Swap swap = link_swap(search, loss->slot);
+    LOCAL_STRETCHES(stretches);
+    LOCAL_INQUIRY(inquiry);
+    TRY(stretches_collect(search, swap.slot, swap.base, false, &stretches));
+    TRY(inquiry_open(&inquiry, search, &stretches, &swap, search->links[loss->slot].distance));
+    inquiry_solve(&inquiry, loss->cause, slot_step(search->plan, loss->slot),
+                  slot_step(search->baseline.plan, swap.base));
+    inquiry.culprit.harm = loss->harm;
+    describe_loss(search, loss, free, &inquiry.message);
+    if (loss->cause == CAUSE_ROUNDING || loss->cause == CAUSE_SATURATION) {
+        TRY(describe_channel(search, loss->slot, &inquiry));
+        if (isfinite(loss->harm))
+            text_printf(&inquiry.message, "; that alone moves the outputs by %.2g%%", 100 * loss->harm);
+    }
+    if (loss->harm > 1000 * loss->error && loss->error <= 2 * TOLERANCE_FLOAT32)
+        text_add(&inquiry.message, ", as a later node amplifies it");
+    if (worth_keeping && search->links[loss->slot].tolerance > 2 * TOLERANCE_FLOAT32)
+        TRY(keep_in_float32(&inquiry));
+    return culprit_record(&inquiry);
+}
+
+Status precision_rank(Search *search, const Free *free) {
+    CLEANUP(vec_free) Losses losses = {0};
+    TRY(gather_losses(search, an_output_fails(search, free) && !search->findings->culprits.count, &losses));
+    if (!losses.count)
+        return OK;
+    qsort(losses.items, losses.count, sizeof(Loss), loss_order);
+    size_t trials = MIN(losses.count, trials_for(search));
+    for (size_t k = 0; k < trials; k++) {
+        search->comparison->tell(search->comparison->listener, "harm", (double)k / (double)trials);
+        TRY(harm_measure(search, losses.items[k].slot, &losses.items[k].harm));
+    }
+    qsort(losses.items, losses.count, sizeof(Loss), loss_order);
+    for (size_t k = 0; k < MIN(losses.count, MAX(MOST_LISTED, (size_t)search->comparison->harm_trials));
+         k++) {
+        const Loss *loss = &losses.items[k];
+        if (loss->harm != 0 || loss->cause != CAUSE_ROUNDING)
+            TRY(record_loss(search, loss, free, !(loss->harm < fmin(0.01, losses.items[0].harm / 4))));
+    }
+    return OK;
+}

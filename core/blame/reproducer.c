@@ -1,0 +1,245 @@
+/* Turns a culprit's stretches into two small models that take the same real inputs. */
+#include "blame/search.h"
+
+typedef struct Inputs {
+    VEC(Value *) values;
+    VEC(ValueInfo) infos;
+} Inputs;
+
+typedef struct Maker {
+    Ctx *cx;
+    const Plan *plan;
+    const Role *roles;
+    Store *store;
+    Inputs *inputs;
+    const char **names; /* by slot, once it is in the model */
+    Table taken;
+    VEC(Node) nodes;
+    VEC(Initializer) initializers;
+    VEC(Opset) opsets;
+    ValueInfo output;
+} Maker;
+
+static void inputs_close(Inputs *inputs) {
+    vec_free(&inputs->values);
+    vec_free(&inputs->infos);
+}
+
+static void maker_close(Maker *maker) {
+    table_free(&maker->taken);
+    vec_free(&maker->nodes);
+    vec_free(&maker->initializers);
+    vec_free(&maker->opsets);
+}
+
+static Status type_of(Ctx *cx, const Value *value, Type *type) {
+    *type = (Type){VALUE_TENSOR, .dtype = value->dtype, .shape = value->shape};
+    if (value->kind == VALUE_TENSOR)
+        return OK;
+    Type *element = CTX_NEW(cx, Type, 1);
+    NEED(cx, element);
+    *element = (Type){VALUE_TENSOR, .dtype = value->dtype, .shape = *SHAPE_UNKNOWN};
+    if (value->kind == VALUE_SEQUENCE && value->count && value->items[0]->kind == VALUE_MAP)
+        TRY(type_of(cx, value->items[0], element));
+    *type = (Type){value->kind == VALUE_MAP ? VALUE_MAP : VALUE_SEQUENCE, .element = element};
+    type->dtype = value->kind == VALUE_MAP ? value->items[0]->dtype : DT_UNKNOWN;
+    return OK;
+}
+
+/* The model's own name for a value, unless an inlined copy or one of ours has it. */
+static const char *fresh_name(Maker *maker, const char *wanted) {
+    bool clashes = table_get_name(&maker->taken, wanted) >= 0 || strncmp(wanted, "input_", 6) == 0 ||
+                   strcmp(wanted, "output") == 0;
+    const char *name = clashes ? ctx_printf(maker->cx, "%s.copy%zu", wanted, maker->taken.count) : wanted;
+    return name && table_set_name(&maker->taken, name, 0, &maker->cx->err) == OK ? name : NULL;
+}
+
+static Status add_node(Maker *maker, const char *op_type, const char *first, const char *second,
+                       const Attr *attr, const char *output) {
+    const char **names = CTX_NEW(maker->cx, const char *, 3);
+    Attr *attrs = CTX_NEW(maker->cx, Attr, 1);
+    NEED(maker->cx, names && attrs && first && output);
+    names[0] = first, names[1] = second, names[2] = output;
+    if (attr)
+        *attrs = *attr;
+    Node node = {"", op_type, "", "", names, names + 2, attrs, second ? 2 : 1, 1, attr != NULL};
+    return vec_push(&maker->nodes, node, &maker->cx->err);
+}
+
+static Status add_input(Maker *maker, Value *value, const char **name) {
+    Inputs *inputs = maker->inputs;
+    for (size_t k = 0; k < inputs->values.count; k++) {
+        *name = inputs->infos.items[k].name;
+        if (value_identical(inputs->values.items[k], value))
+            return OK;
+    }
+    ValueInfo info = { *name = ctx_printf(maker->cx, "input_%zu", inputs->values.count)};
+    NEED(maker->cx, info.name && ctx_keep(maker->cx, value));
+    TRY(type_of(maker->cx, value, &info.type));
+    TRY(vec_push(&inputs->values, value, &maker->cx->err));
+    return vec_push(&inputs->infos, info, &maker->cx->err);
+}
+
+/* What the stretch reads from outside: an input if it is live, else an initializer. */
+static Status add_source(Maker *maker, int slot) {
+    CTX_SCOPE(maker->cx);
+    Value *value;
+    if (maker->names[slot])
+        return OK;
+    TRY(store_get(maker->store, slot, &value));
+    if (maker->roles[slot].live || value->kind != VALUE_TENSOR)
+        return add_input(maker, value, &maker->names[slot]);
+    NEED(maker->cx, (maker->names[slot] = fresh_name(maker, maker->plan->slots[slot].name)) &&
+                        ctx_keep(maker->cx, value));
+    return vec_push(&maker->initializers, ((Initializer){maker->names[slot], value}), &maker->cx->err);
+}
+
+static Status import_opset(Maker *maker, const char *domain, int version) {
+    VEC_EACH (opset, &maker->opsets)
+        if (strcmp(opset->domain, domain) == 0)
+            return OK;
+    return vec_push(&maker->opsets, ((Opset){domain, version}), &maker->cx->err);
+}
+
+/* Subgraphs read outer values by their original names. */
+static Status add_outer_names(Maker *maker, const Step *step) {
+    for (int k = step->node->input_count; k < step->input_count; k++) {
+        const Plan *body = step->bodies[0];
+        const char *wanted = body->slots[body->inputs[body->input_count - step->input_count + k]].name;
+        const char *name = maker->names[step->inputs[k]];
+        if (strcmp(wanted, name) != 0 && table_get_name(&maker->taken, wanted) < 0) {
+            TRY(table_set_name(&maker->taken, wanted, 0, &maker->cx->err));
+            TRY(add_node(maker, "Identity", name, NULL, NULL, wanted));
+        }
+    }
+    return OK;
+}
+
+static Status add_step(Maker *maker, const Step *step) {
+    Ctx *cx = maker->cx;
+    EACH_INPUT (input, step)
+        TRY(add_source(maker, input));
+    if (step->forwards) {
+        EACH_OUTPUT (slot, step)
+            maker->names[slot] = maker->names[step->inputs[slot_at]];
+        return OK;
+    }
+    TRY(add_outer_names(maker, step));
+    TRY(import_opset(maker, step->node->domain, step->opset));
+    Node node = *step->node;
+    const char **names = CTX_NEW(cx, const char *, (size_t)node.input_count + (size_t)node.output_count);
+    NEED(cx, names);
+    node.inputs = names;
+    node.outputs = names + node.input_count;
+    node.name = *step->path ? "" : node.name; /* inlined copies share a name, which must be unique */
+    for (int k = 0; k < node.input_count; k++)
+        *names++ = step->inputs[k] >= 0 ? maker->names[step->inputs[k]] : "";
+    for (int k = 0; k < node.output_count; k++) {
+        int slot = step->outputs[k];
+        NEED(cx, *names++ = slot >= 0
+                                ? (maker->names[slot] = fresh_name(maker, maker->plan->slots[slot].name))
+                                : "");
+    }
+    return vec_push(&maker->nodes, node, &cx->err);
+}
+
+static Status add_stretch(Maker *maker, const Stretch *stretch) {
+    NEED(maker->cx, maker->names = CTX_NEW(maker->cx, const char *, (size_t)maker->plan->slot_count));
+    VEC_EACH (index, &stretch->steps)
+        TRY(add_step(maker, &maker->plan->steps[*index]));
+    return add_source(maker, stretch->end);
+}
+
+static Status add_reshape(Maker *maker, const Shape *shape, const char **name) {
+    Ctx *cx = maker->cx;
+    CTX_SCOPE(cx);
+    Initializer dims = {fresh_name(maker, "shape"),
+                        ctx_keep(cx, tensor_from(cx, DT_I64, SHAPE(shape->rank), shape->dims))};
+    const char *from = *name;
+    NEED(cx, dims.name && dims.tensor);
+    TRY(vec_push(&maker->initializers, dims, &cx->err));
+    return add_node(maker, "Reshape", from, dims.name, NULL, *name = fresh_name(maker, "reshaped"));
+}
+
+/* Brings the baseline's result into the candidate's layout, so that only the fault is left to differ. */
+static Status add_layout(Maker *maker, const Swap *swap, const Shape *shape, const char **name) {
+    const Layout *layout = &swap->layout;
+    if (layout->shape.rank) {
+        int64_t *perm = CTX_NEW(maker->cx, int64_t, MAX_RANK);
+        NEED(maker->cx, perm);
+        for (int k = 0; k < layout->shape.rank; k++)
+            perm[k] = layout->perm[k];
+        TRY(add_reshape(maker, &layout->shape, name));
+        const char *from = *name;
+        TRY(add_node(maker, "Transpose", from, NULL,
+                     &(Attr){"perm", ATTR_INTS, .count = (size_t)layout->shape.rank, .ints = perm},
+                     *name = fresh_name(maker, "transposed")));
+    }
+    return layout->shape.rank || !shape_equal(shape, &swap->shape) ? add_reshape(maker, &swap->shape, name)
+                                                                   : OK;
+}
+
+static Status add_output(Maker *maker, const char *name, Value *value, DType dtype) {
+    maker->output.name = "output";
+    TRY(type_of(maker->cx, value, &maker->output.type));
+    if (value->kind != VALUE_TENSOR || value->dtype == dtype)
+        return add_node(maker, "Identity", name, NULL, NULL, "output");
+    maker->output.type.dtype = dtype;
+    return add_node(maker, "Cast", name, NULL, &(Attr){"to", ATTR_INT, .i = dtype}, "output");
+}
+
+static Status maker_finish(Maker *maker, const Model **result) {
+    Ctx *cx = maker->cx;
+    const Model *source = maker->plan->model;
+    TRY(import_opset(maker, "", MAX(7, opsets_version(&source->opsets, ""))));
+    for (int k = 0; k < source->opsets.count; k++)
+        TRY(import_opset(maker, source->opsets.items[k].domain, source->opsets.items[k].version));
+    bool has_bodies = false;
+    VEC_EACH (node, &maker->nodes)
+        for (int k = 0; k < node->attr_count; k++)
+            has_bodies |= node->attrs[k].kind == ATTR_GRAPH;
+    Model *model = CTX_NEW(cx, Model, 1);
+    NEED(cx, *result = model);
+    Graph graph = {"culprit",
+                   CTX_COPY(cx, &maker->nodes),
+                   CTX_COPY(cx, &maker->initializers),
+                   CTX_COPY(cx, &maker->inputs->infos),
+                   ctx_copy(cx, &maker->output, 1, sizeof maker->output),
+                   .node_count = (int)maker->nodes.count,
+                   .initializer_count = (int)maker->initializers.count,
+                   .input_count = (int)maker->inputs->infos.count,
+                   .output_count = 1};
+    *model = (Model){MAX(4, source->ir_version),
+                     "lockstep",
+                     {CTX_COPY(cx, &maker->opsets), (int)maker->opsets.count},
+                     graph,
+                     source->functions,
+                     has_bodies ? source->function_count : 0};
+    NEED(cx, graph.nodes && graph.initializers && graph.inputs && graph.outputs && model->opsets.items);
+    return OK;
+}
+
+Status reproducer_build(Search *search, const Stretches *stretches, const Swap *swap,
+                        Reproducer *reproducer) {
+    Ctx *cx = search->cx;
+    CTX_SCOPE(cx);
+    const Baseline *baseline = &search->baseline;
+    CLEANUP(inputs_close) Inputs inputs = {0};
+    CLEANUP(maker_close) Maker theirs = {cx, baseline->plan, baseline->roles, baseline->store, &inputs};
+    CLEANUP(maker_close) Maker ours = {cx, search->plan, search->roles, search->store, &inputs};
+    Value *expected, *got;
+    TRY(add_stretch(&theirs, &stretches->baseline));
+    TRY(add_stretch(&ours, &stretches->candidate));
+    TRY(swap_value(search, swap, &expected));
+    TRY(link_own_value(search, swap->slot, &got));
+    const char *name = theirs.names[swap->base];
+    if (expected->kind == VALUE_TENSOR)
+        TRY(add_layout(&theirs, swap, &baseline->sides[swap->base]->shape, &name));
+    TRY(add_output(&theirs, name, expected, expected->dtype));
+    TRY(add_output(&ours, ours.names[swap->slot], got,
+                   dtype_is_float(got->dtype) ? expected->dtype : got->dtype));
+    TRY(maker_finish(&theirs, &reproducer->baseline));
+    TRY(maker_finish(&ours, &reproducer->candidate));
+    NEED(cx, reproducer->inputs = CTX_COPY(cx, &inputs.values));
+    return OK;
+}

@@ -1,0 +1,289 @@
+/* Stretches: the steps between a result and the matches that it descends from. */
+#include "base/rng.h"
+#include "blame/search.h"
+
+enum { LONGEST_STRETCH = 400 };
+
+void stretches_close(Stretches *stretches) {
+    vec_free(&stretches->baseline.steps);
+    vec_free(&stretches->baseline.starts);
+    vec_free(&stretches->candidate.steps);
+    vec_free(&stretches->candidate.starts);
+}
+
+bool list_holds(const IntVec *list, int item) {
+    VEC_EACH (held, list)
+        if (*held == item)
+            return true;
+    return false;
+}
+
+static Status list_add(Ctx *cx, IntVec *list, int item) {
+    return list_holds(list, item) ? OK : vec_push(list, item, &cx->err);
+}
+
+static int int_order(const void *a, const void *b) {
+    return *(const int *)a - *(const int *)b;
+}
+
+typedef struct Collector {
+    Search *search;
+    const Plan *plan;
+    const Role *roles;
+    const Stretch *candidate; /* when collecting the baseline's */
+    IntVec inside;            /* candidate slots to go through although they are matched */
+    bool wide;
+} Collector;
+
+static bool starts_have_root(const Search *search, const Stretch *candidate, int root) {
+    VEC_EACH (start, &candidate->starts)
+        if (link_root(search, *start) == root)
+            return true;
+    return false;
+}
+
+/* Moves belong to the stretch even when they match, since a wrong one matches in another layout. */
+static bool lies_inside(const Collector *collector, int slot) {
+    const Search *search = collector->search;
+    const Step *step = slot_step(collector->plan, slot);
+    if (!step)
+        return false;
+    if (!collector->candidate) {
+        const Link *link = &search->links[slot];
+        if (link->match == MATCH_SUBSTITUTE)
+            return false;
+        return !link_matched(link) || list_holds(&collector->inside, slot) ||
+               (collector->roles[slot].live && (step_moves(step) || (collector->wide && link->like < 0)));
+    }
+    int root = baseline_root(&search->baseline, slot), source = slot_moved_from(collector->plan, slot);
+    if (!collector->roles[slot].live)
+        return !search->claims[root] ||
+               (source >= 0 && !search->claims[baseline_root(&search->baseline, source)]);
+    if (source >= 0)
+        return true;
+    if (starts_have_root(search, collector->candidate, root))
+        return false;
+    return !search->claims[root] || collector->wide || list_holds(&collector->inside, slot);
+}
+
+static Status collect(const Collector *collector, int end, Stretch *stretch) {
+    Ctx *cx = collector->search->cx;
+    const Plan *plan = collector->plan;
+    CLEANUP(vec_free) IntVec slots = {0};
+    stretch->end = end;
+    stretch->steps.count = stretch->starts.count = 0;
+    TRY(vec_push(&slots, end, &cx->err));
+    for (size_t next = 0; next < slots.count; next++) {
+        int slot = slots.items[next];
+        const Step *step = slot_step(plan, slot);
+        bool inside = next == 0 ? step != NULL : lies_inside(collector, slot);
+        if (!inside || stretch->steps.count >= (collector->wide ? 48 : LONGEST_STRETCH)) {
+            if (collector->roles[slot].live)
+                TRY(list_add(cx, &stretch->starts, slot));
+            continue;
+        }
+        TRY(list_add(cx, &stretch->steps, plan->slots[slot].producer));
+        EACH_INPUT (input, step)
+            if (slots.count < 4 * LONGEST_STRETCH && !(step_flags(step) & OP_SHAPE_ONLY) &&
+                (!step->forwards || input == slot_moved_from(plan, slot)))
+                TRY(list_add(cx, &slots, input));
+    }
+    if (stretch->steps.count)
+        qsort(stretch->steps.items, stretch->steps.count, sizeof(int), int_order);
+    return OK;
+}
+
+static bool base_starts_have_root(const Search *search, const Stretch *baseline, int root) {
+    VEC_EACH (start, &baseline->starts)
+        if (baseline_root(&search->baseline, *start) == root)
+            return true;
+    return false;
+}
+
+/* A faulty step may give a value that the baseline has elsewhere, as Cos in place of Sin does. It is
+ * told by reading only what the baseline's stretch reads, while being a second claim on its match. */
+static Status find_impostors(Collector *collector, const Stretches *stretches, bool *found) {
+    const Search *search = collector->search;
+    VEC_EACH (start, &stretches->candidate.starts) {
+        const Step *step = slot_step(search->plan, *start);
+        int root = link_root(search, *start);
+        if (!step || root < 0 || search->links[*start].match == MATCH_SUBSTITUTE ||
+            base_starts_have_root(search, &stretches->baseline, root))
+            continue;
+        bool fits = search->claims[root] > 1;
+        EACH_INPUT (input, step)
+            fits &= !search->roles[input].live ||
+                    base_starts_have_root(search, &stretches->baseline, link_root(search, input));
+        fits &= stretches->baseline.steps.count > stretches->candidate.steps.count;
+        if (fits)
+            TRY(list_add(search->cx, &collector->inside, *start));
+        *found |= fits;
+    }
+    return OK;
+}
+
+static Status collect_both(Collector *ours, int slot, int base, Stretches *stretches) {
+    const Baseline *baseline = &ours->search->baseline;
+    TRY(collect(ours, slot, &stretches->candidate));
+    Collector theirs = {ours->search, baseline->plan, baseline->roles, &stretches->candidate,
+                        .wide = ours->wide};
+    /* The counterpart may be the very value that the candidate's stretch starts from. */
+    if (slot_moved_from(baseline->plan, base) < 0 &&
+        starts_have_root(ours->search, &stretches->candidate, baseline_root(baseline, base))) {
+        stretches->baseline.end = base;
+        stretches->baseline.steps.count = stretches->baseline.starts.count = 0;
+        return list_add(baseline->cx, &stretches->baseline.starts, base);
+    }
+    return collect(&theirs, base, &stretches->baseline);
+}
+
+static void collector_close(Collector *collector) {
+    vec_free(&collector->inside);
+}
+
+Status stretches_collect(Search *search, int slot, int base, bool wide, Stretches *stretches) {
+    CLEANUP(collector_close) Collector collector = {search, search->plan, search->roles, .wide = wide};
+    bool impostors = false;
+    TRY(collect_both(&collector, slot, base, stretches));
+    TRY(find_impostors(&collector, stretches, &impostors));
+    return impostors ? collect_both(&collector, slot, base, stretches) : OK;
+}
+
+Status stretch_core(Ctx *cx, const Plan *plan, const Role *roles, const Stretch *stretch, IntVec *core) {
+    for (int moves = 0; moves < 2 && !core->count; moves++) {
+        VEC_EACH (index, &stretch->steps) {
+            const Step *step = &plan->steps[*index];
+            bool counts = false;
+            EACH_OUTPUT (slot, step)
+                counts |= roles[slot].live || (!roles[stretch->end].live && roles[slot].weight < 0) ||
+                          slot == stretch->end;
+            if (counts && !step->forwards && step_moves(step) == moves)
+                TRY(vec_push(core, *index, &cx->err));
+        }
+    }
+    return OK;
+}
+
+double stretches_tolerance(const Search *search, const Stretches *stretches) {
+    const Baseline *baseline = &search->baseline;
+    int base = stretches->baseline.end;
+    double tolerance =
+        baseline->known[base].coarse ? TOLERANCE_QUANTISED : dtype_tolerance(baseline->sides[base]->dtype);
+    VEC_EACH (index, &stretches->candidate.steps)
+        EACH_OUTPUT (slot, &search->plan->steps[*index])
+            tolerance = MAX(tolerance, search->links[slot].tolerance);
+    return tolerance;
+}
+
+static bool is_float_tensor(const Value *value) {
+    return value && value->kind == VALUE_TENSOR && dtype_in(value->dtype, TYPES_FLOAT);
+}
+
+static Tensor *dithered(Ctx *cx, Tensor *x, const Replay *replay, uint64_t seed) {
+    Sketch sketch;
+    Tensor *y = tensor_new(cx, x->dtype, &x->shape);
+    if (!y || sketch_take(cx, x, &sketch) != OK)
+        return NULL;
+    double step = replay->dither_bits && x->count > 1
+                      ? ldexp(2 * fmax(-sketch.lowest, sketch.highest), -replay->dither_bits)
+                      : 0;
+    Rng rng = {seed};
+    for (size_t start = 0; start < x->count; start += LANE_BLOCK) {
+        double block[LANE_BLOCK];
+        size_t count = MIN(LANE_BLOCK, x->count - start), offset = start * dtype_size(x->dtype);
+        lane_load(LANE_F64, block, x->dtype, (const char *)x->data + offset, 1, count);
+        for (size_t k = 0; k < count; k++)
+            if (isfinite(block[k]) && block[k] > MASK_LEVEL && (step || block[k] != rint(block[k])))
+                block[k] += (rng_uniform(&rng) - 0.5) * (step + 2 * replay->dither * fabs(block[k]));
+        lane_store(LANE_F64, block, x->dtype, (char *)y->data + offset, count);
+    }
+    return y;
+}
+
+typedef struct Player {
+    Search *search;
+    const Replay *replay;
+    const Plan *plan;
+    Store *store;
+    Table places;
+    VEC(Value *) values;
+} Player;
+
+static void player_close(Player *player) {
+    table_free(&player->places);
+    vec_free(&player->values);
+}
+
+static Status player_get(Player *player, int slot, Value **value) {
+    const Replay *replay = player->replay;
+    int place = table_get(&player->places, (uint64_t)slot);
+    if (replay->value && !replay->edited && slot == replay->slot)
+        *value = replay->value;
+    else if (place >= 0)
+        *value = player->values.items[place];
+    else if (replay->widen && player->search->links[slot].like >= 0 &&
+             dtype_is_float(player->search->links[slot].dtype))
+        TRY(link_expected(player->search, &player->search->links[slot], value));
+    else
+        TRY(store_get(player->store, slot, value));
+    if (replay->widen && is_float_tensor(*value) && (*value)->dtype != DT_F64)
+        *value = tensor_cast(player->search->cx, *value, DT_F32);
+    else if ((replay->dither || replay->dither_bits) && is_float_tensor(*value) &&
+             (*value)->count >= (player->search->baseline.roles[slot].live ? 1 : 16))
+        *value = dithered(player->search->cx, *value, replay, (uint64_t)slot);
+    NEED(player->search->cx, *value);
+    return OK;
+}
+
+static Status player_step(Player *player, const Step *step) {
+    Ctx *cx = player->search->cx;
+    const Replay *replay = player->replay;
+    bool edited = step == replay->original;
+    step = edited ? replay->edited : step;
+    Value **inputs = ctx_scratch(cx, (size_t)step->input_count + (size_t)step->output_count, sizeof(Value *));
+    NEED(cx, inputs);
+    Value **outputs = inputs + step->input_count;
+    for (int k = 0; k < step->input_count; k++) {
+        inputs[k] = edited && k == replay->operand ? replay->value : NULL;
+        if (!inputs[k] && step->inputs[k] >= 0)
+            TRY(player_get(player, step->inputs[k], &inputs[k]));
+    }
+    TRY(step_run(cx, step, inputs, outputs));
+    if (replay->widen && step_moves(step) && !step->forwards && is_float_tensor(inputs[0]) &&
+        is_float_tensor(outputs[0]) && inputs[0]->dtype != outputs[0]->dtype)
+        outputs[0] = inputs[0];
+    EACH_OUTPUT (slot, step) {
+        TRY(table_set(&player->places, (uint64_t)slot, (int)player->values.count, &cx->err));
+        TRY(vec_push(&player->values, outputs[slot_at], &cx->err));
+    }
+    return OK;
+}
+
+Status stretches_replay(Search *search, const Stretches *stretches, const Swap *swap, const Replay *replay,
+                        double *distance) {
+    Ctx *cx = search->cx;
+    CTX_SCOPE(cx);
+    bool of_baseline = replay->of_baseline;
+    const Stretch *stretch = of_baseline ? &stretches->baseline : &stretches->candidate;
+    CLEANUP(player_close)
+    Player player = {search, replay, of_baseline ? search->baseline.plan : search->plan,
+                     of_baseline ? search->baseline.store : search->store};
+    *distance = INFINITY;
+    VEC_EACH (index, &stretch->steps) {
+        Status status = player_step(&player, &player.plan->steps[*index]);
+        if (status_is_refusal(status))
+            return OK;
+        TRY(status);
+    }
+    Value *got, *expected;
+    TRY(player_get(&player, stretch->end, &got));
+    TRY(of_baseline ? store_get(search->baseline.store, swap->base, &expected)
+                    : swap_value(search, swap, &expected));
+    if (!of_baseline)
+        NEED(cx, got = link_real_value(cx, &search->links[stretch->end], got));
+    /* Where the shape was the fault, only the right shape is a repair. */
+    if (!of_baseline && !shape_equal(&swap->shape, &search->links[stretch->end].shape) &&
+        !shape_equal(&swap->shape, &got->shape))
+        return OK;
+    return likeness_distance(cx, expected, &search->baseline.sketches[swap->base], got, INFINITY, distance);
+}

@@ -1,8 +1,14 @@
+core_deps += dependency('nettle')
 core_sources += files(
+  'digest.c',
   'einsum.c',
   'page.c',
   'render.c',
+  'render_csv.c',
+  'render_html.c',
   'render_json.c',
+  'render_junit.c',
+  'render_markdown.c',
   'render_rows.c',
   'render_text.c',
   'report.c',

@@ -32,6 +32,7 @@ void text_fit(Text *text, size_t start, size_t width);
 #define field json_object_get
 const char *field_text(const json_t *object, const char *key); /* "" if it is not a string */
 double field_number(const json_t *object, const char *key);    /* NaN if it is absent */
+bool field_given(const json_t *object, const char *key);       /* neither absent nor null */
 bool field_is(const json_t *object, const char *key, const char *value);
 
 /* "2x3", "batchx?"; nothing for a scalar or an unknown rank. */
@@ -40,6 +41,13 @@ void text_add_shape(Text *text, const json_t *shape);
 /* A row's side, by its name with its path before it. */
 void text_add_side_name(Text *text, const json_t *side);
 
+/* "MatMul 'name'", by its first result if it has no name, with " in PATH" if nested. */
+void text_add_node(Text *text, const json_t *node);
+
+void render_csv(Page *page);
+void render_html(Page *page);
 void render_json(Page *page);
+void render_junit(Page *page);
+void render_markdown(Page *page);
 void render_rows(Page *page);
 void render_text(Page *page);

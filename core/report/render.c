@@ -15,10 +15,10 @@ static const struct {
     [FORMAT_TEXT] = {".txt", "text/plain; charset=utf-8", render_text},
     [FORMAT_ROWS] = {".rows", "text/plain; charset=utf-8", render_rows},
     [FORMAT_JSON] = {".json", "application/json", render_json},
-    [FORMAT_MARKDOWN] = {".md", "text/markdown; charset=utf-8", NULL},
-    [FORMAT_JUNIT] = {".xml", "application/xml", NULL},
-    [FORMAT_CSV] = {".csv", "text/csv; charset=utf-8", NULL},
-    [FORMAT_HTML] = {".html", "text/html; charset=utf-8", NULL},
+    [FORMAT_MARKDOWN] = {".md", "text/markdown; charset=utf-8", render_markdown},
+    [FORMAT_JUNIT] = {".xml", "application/xml", render_junit},
+    [FORMAT_CSV] = {".csv", "text/csv; charset=utf-8", render_csv},
+    [FORMAT_HTML] = {".html", "text/html; charset=utf-8", render_html},
 };
 
 const char *format_media_type(Format format) {
@@ -36,6 +36,13 @@ Status format_of_file(const char *path, Format *format, Error *err) {
     return FAIL(err, ERR_INVALID,
                 "the name '%s' gives no format; end it in .txt, .rows, .json, .md, .xml, .csv or .html",
                 path);
+}
+
+const Asset *asset_find(const char *name) {
+    for (const Asset *asset = assets; asset->name; asset++)
+        if (strcmp(asset->name, name) == 0)
+            return asset;
+    return NULL;
 }
 
 static Status page_flush(Page *page) {
@@ -60,8 +67,6 @@ const json_t *page_next_row(Page *page) {
 
 Status report_render(const json_t *head, RowSource *rows, const Rendering *how, FILE *out, Error *err) {
     Page page = {.head = head, .how = how, .rows = rows, .out = out, .err = err};
-    if (!formats[how->format].render)
-        return FAIL(err, ERR_UNSUPPORTED, "the format %s is not supported", format_names[how->format]);
     formats[how->format].render(&page);
     if (page.status == OK)
         page.status = page_flush(&page);

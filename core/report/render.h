@@ -37,7 +37,8 @@ MUST_USE Status report_render(const json_t *head, RowSource *rows, const Renderi
 typedef struct Asset {
     const char *name; /* as "index.html" */
     const char *media_type;
-    const unsigned char *bytes;
+    const unsigned char *bytes; /* with a NUL after them */
     size_t size;
 } Asset;
+extern const Asset assets[]; /* ends with a NULL name */
 const Asset *asset_find(const char *name);

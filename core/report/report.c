@@ -30,8 +30,22 @@ Status report_warn(Report *report, Error *err, const char *format, ...) {
     return json_push(warnings, json_incref(sentence), err);
 }
 
+/* The rows' marks by run length, as "120=3~1+", from which a viewer can fold and place rows unseen. */
+static Status report_outline(Report *report, Error *err) {
+    const RowVec *rows = &report->rows;
+    LOCAL_TEXT(marks);
+    for (size_t start = 0, end = 0; start < rows->count; start = end) {
+        while (end < rows->count && rows->items[end].mark == rows->items[start].mark)
+            end++;
+        text_printf(&marks, "%zu%c", end - start, rows->items[start].mark);
+    }
+    TRY(text_status(&marks, err));
+    return rows->count ? json_put(report->head, "marks", json_text(text_string(&marks)), err) : OK;
+}
+
 static Status report_end(Report *report, const char *state, const char *verdict, bool passed,
                          const char *summary, Error *err) {
+    TRY(report_outline(report, err));
     TRY(json_put(report->head, "verdict", json_text(verdict), err));
     TRY(json_put(report->head, "summary", json_text(summary), err));
     TRY(json_put(report->head, "state", json_text(state), err));

@@ -17,7 +17,7 @@ void report_close(Report *report);
 /* Adds a sentence to "warnings", unless it is there already. */
 MUST_USE Status report_warn(Report *report, Error *err, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* Sets the state "done". `verdict` is NULL for a run that compares nothing. */
+/* Sets the state "done", once all rows are there. `verdict` is NULL for a run that compares nothing. */
 MUST_USE Status report_conclude(Report *report, const char *verdict, bool passed, const char *summary,
                                 Error *err);
 

@@ -1,0 +1,90 @@
+// Everything about one row.
+import { attributeList } from "./culprits.js";
+import { action, clipped, counted, figure, h, table, typeOf } from "./dom.js";
+
+/** @type {Role[]} */
+export const ROLES = ["baseline", "candidate"];
+
+/** @type {Record<string, {word: string, style: string, symbol: string}>} */
+export const MARKS = {
+  "=": { word: "agree", style: "same", symbol: "=" },
+  "~": { word: "differ", style: "changed", symbol: "~" },
+  "-": { word: "baseline only", style: "removed", symbol: "−" },
+  "+": { word: "candidate only", style: "added", symbol: "+" },
+};
+
+/** @param {Side} side @param {Side | null} other @param {string} title */
+function sideDetail(side, other, title) {
+  const { node } = side, theirs = other?.node;
+  const comparable = theirs && theirs.op_type === node?.op_type;
+  /** @param {string} name */
+  const differs = (name) => !!comparable && theirs.attributes[name] !== node?.attributes[name];
+  /** @param {string} term @param {Child} value */
+  const fact = (term, value) => !!value && [h("dt", {}, term), h("dd", {}, value)];
+  return [h("h4", {}, title), h("dl", {},
+    fact(side.kind.toLowerCase().replace("_", " "), side.name), fact("in", side.path), fact("type", typeOf(side)),
+    fact("summary", side.summary !== "????" && side.summary),
+    node && [
+      fact("node", [h("b", {}, node.op_type), ` ${node.name}`]),
+      fact("opset", `${node.domain || "ai.onnx"} ${node.opset}`),
+      fact("inputs", node.inputs.length > 0 && node.inputs.map((name) => clipped(name || "(omitted)"))),
+      fact("attributes", attributeList(node, differs, comparable ? Object.keys(theirs.attributes) : []))])];
+}
+
+/** @param {Row} row */
+function metricsTable({ metrics, local_metrics: local }) {
+  /** @type {[keyof Omit<Metrics, "rep">, string][]} */
+  const names = [["abs", "largest difference"], ["rel", "largest relative"], ["l2", "relative L2"],
+    ["cosine", "cosine"], ["snr_db", "signal to noise, dB"], ["dnan", "NaN on one side"]];
+  const columns = [metrics, local].flatMap((one) => one ?? []);
+  const headings = [metrics && "#cumulative", local && "#local"].flatMap((one) => one ?? []);
+  return columns.length > 0 && table(["Metric", ...headings], names.map(([key, label]) => [label,
+    ...columns.map((one) => (key === "cosine" ? Number(one[key]).toFixed(6) : figure(one[key])))]));
+}
+
+/** @param {Metrics} metrics */
+function histogram({ rep, n, dnan }) {
+  const labels = ["0", "≤ 1e-4", "≤ 1e-3", "≤ 0.01", "≤ 0.1", "≤ 1", "≤ 10", "≤ 100", "> 100", "NaN"];
+  const above = [n - dnan, ...rep, 0];
+  const counts = labels.map((_, i) => (i + 1 < above.length ? Math.max(above[i] - above[i + 1], 0) : dnan));
+  const last = Math.max(...counts.map((count, i) => (count ? i : 0)));
+  return [h("h4", {}, `Sizes of the differences, of ${counted(n)}`), h("div", "bars histogram",
+    counts.slice(0, last + 1).map((count, i) => [h("span", {}, labels[i]),
+      h("div", {}, count > 0 && h("i", { style: { width: `${(100 * count) / Math.max(...counts)}%` } })),
+      h("span", "figure", counted(count))]))];
+}
+
+/** @param {Row} row @param {Run} run @param {Source} source @param {() => void} close */
+export function rowDetail(row, run, { server }, close) {
+  const paired = run.kind === "compare";
+  const present = ROLES.flatMap((role, i) => {
+    const side = row[role];
+    return side ? [{ role, side, other: row[ROLES[1 - i]] }] : [];
+  });
+  // The server recomputes models' tensors. It cannot for a check's references, or where nothing was run.
+  const computed = present.filter(({ role, side }) =>
+    side.kind !== "NODE" && !side.container && (paired || role === "candidate") && !isStructural(run));
+  const culprit = row.culprit == null ? null : run.culprits[row.culprit];
+  return [
+    h("header", {}, h("h3", {}, `Row ${row.index}`),
+      paired && h("span", `badge ${MARKS[row.mark].style}`, `${MARKS[row.mark].symbol} ${MARKS[row.mark].word}`),
+      h("button", { click: close, "aria-label": "Close the row" }, "✕")),
+    culprit && h("p", "notice bad", h("b", {}, `Culprit ${Number(row.culprit) + 1}. `), culprit.message),
+    row.note && h("p", "notice", row.note),
+    row.layout && h("p", "notice", `The candidate's value is the baseline's, transposed by [${row.layout.perm}].`),
+    metricsTable(row),
+    server && computed.length > 0 && [
+      server.inspect({ ...row, baseline: paired ? row.baseline : null }),
+      h("div", "actions", computed.map(({ role }) => action(`Download ${paired ? role : "tensor"}.npy`,
+        () => server.download(`rows/${row.index}/tensor?side=${role}`, `row-${row.index}-${role}.npy`))))],
+    row.metrics?.rep && histogram(row.metrics),
+    present.map(({ role, side, other }) => sideDetail(side, other, titlesOf(run)[ROLES.indexOf(role)])),
+  ];
+}
+
+/** @param {Run} run */
+export const titlesOf = (run) => (run.kind === "compare" ? ["Baseline", "Candidate"] : ["Reference", "Model"]);
+
+/** Whether the run compared nodes without running them.
+ * @param {Run} run */
+export const isStructural = (run) => run.mode === "nodes";

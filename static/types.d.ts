@@ -1,0 +1,98 @@
+// The report as the viewer reads it (see docs/report.md), for tsc alone.
+
+/** A non-finite number is a string, which Number() reads. */
+type Figure = number | string;
+type Role = "baseline" | "candidate";
+type Child = Node | string | number | null | undefined | false | Child[];
+
+interface Metrics {
+  abs: Figure; rel: Figure; sum: Figure; l2: Figure; cosine: Figure; snr_db: Figure;
+  n: number; dnan: number; argmax: number; rep: number[];
+}
+
+interface GraphNode {
+  name: string; op_type: string; domain: string; opset: number; path: string;
+  inputs: string[]; outputs: string[]; attributes: Record<string, string>;
+}
+
+interface Side {
+  kind: string; name: string; path: string; op_type: string | null; dtype: string | null;
+  shape: (number | string | null)[] | null; summary: string; container?: string; node?: GraphNode;
+}
+
+interface Layout { shape: number[]; perm: number[] }
+
+interface Row {
+  index: number; mark: string; baseline: Side | null; candidate: Side | null;
+  metrics: Metrics | null; local_metrics: Metrics | null;
+  layout: Layout | null; note: string | null; culprit: number | null;
+}
+
+interface Output {
+  name: string; candidate_name?: string; status: string; message: string; metrics: Metrics | null;
+  least_tolerance?: Figure; top1?: Figure; top5?: Figure;
+}
+
+interface Culprit {
+  nature: string; cause: string; message: string; reaches_output?: boolean;
+  baseline: { nodes: GraphNode[] }; candidate: { nodes: GraphNode[] };
+  row?: number | null; sample_label?: string; local_error?: Figure | null; harm?: Figure | null;
+  channel?: { axis: number; index: number; error: Figure } | null;
+  difference?: {
+    baseline_node?: number | null; candidate_node?: number | null; attribute?: string | null;
+    baseline_input?: string | null; candidate_input?: string | null;
+  } | null;
+}
+
+interface Timing {
+  eq: string; dec: string; rt: string; shapes: number[][]; repeat: number; number: number;
+  average: number; deviation: number; min_exec: number; max_exec: number;
+}
+
+interface EinsumPlan {
+  shapes: number[][]; flops: number; direct_flops: number;
+  steps: { op: string; inputs: string[]; output: string; equation: string; shape: number[]; flops: number;
+           gemm: { batch: number; m: number; n: number; k: number } | null }[];
+}
+
+interface Run {
+  id?: string; kind: string; mode?: string; state: string; verdict: string | null; passed: boolean; summary: string;
+  project?: string | null; branch?: string | null; commit?: string | null; labels?: Record<string, string>;
+  created_at?: string; seconds?: number; row_count?: number; marks?: string;
+  progress?: { phase: string; share: number };
+  request?: { name: string; value?: string; file_name?: string }[];
+  models?: Record<string, { file: string; nodes: number; producer: string; opsets: Record<string, number> }>;
+  outputs: Output[]; culprits: Culprit[]; warnings: string[];
+  tolerance?: { atol: number; rtol: number };
+  coverage?: Record<Role, { results: number; matched: number; share: number }>;
+  weights?: { paired: number; agreeing: number; rounded: number;
+              different: { baseline: string; candidate: string; message: string }[] };
+  timings?: Timing[]; plans?: EinsumPlan[];
+  matches?: { ref_name: string; run_name: string; abs: Figure }[];
+  keep_float32?: string[];
+  profile?: { row: number; cumulative: Figure | null; local: Figure | null }[];
+}
+
+interface RowPage { rows: Row[]; next: string | null }
+
+/** Where a run's view reads from: the API, or a report inside the page. */
+interface Source {
+  /** `query` is that of GET /v1/runs/{id}/rows. */
+  rows(query: Record<string, string>): Promise<RowPage>;
+  /** What only a server can do. `path` is below the run's. */
+  server?: {
+    download(path: string, file: string): Promise<void>;
+    inspect(row: Row): HTMLElement;
+  };
+}
+
+interface View {
+  element: HTMLElement;
+  /** Follows the address's query, once the element is in the page and whenever a link changes it. */
+  follow?(query: URLSearchParams): void;
+  key?(event: KeyboardEvent): void;
+}
+
+interface Tensor { shape: number[]; values: ArrayLike<number> }
+
+interface Series { name: string; style: string; values: (Figure | null | undefined)[] }

@@ -111,7 +111,8 @@ def build(numbered, symbolic=False):
                 initializers[name] = x.value
             elif x is not None:
                 inputs[name] = np.asarray(x)
-        nodes.append(helper.make_node(case.op, names, output_names(number, case), str(case), domain=case.domain))
+        label = f"{number}: {case}"
+        nodes.append(helper.make_node(case.op, names, output_names(number, case), label, domain=case.domain))
         nodes[-1].attribute.extend(helper.make_attribute(*item) for item in case.attrs.items() if item[1] is not None)
         outputs += nodes[-1].output
         if case.domain:

@@ -1,6 +1,7 @@
 /* `--mode nodes`: compares two models' structure and weights, without running either. */
 #include "runs/nodes.h"
 
+#include "runs/inlets.h"
 #include "runs/samples.h"
 
 enum { MOST_CULPRITS = 100 };
@@ -36,14 +37,14 @@ static json_t *nodes_json(const Structure *side, int index) {
 }
 
 /* One difference. The vertices may be -1, and `finding` NULL. */
-typedef struct Entry {
+typedef struct Item {
     const char *cause;
     int baseline, candidate;
     bool reaches_output;
     Finding *finding;
-} Entry;
+} Item;
 
-static Status tally_add(Tally *tally, const Pairing *pairing, Entry entry, Text *message) {
+static Status tally_add(Tally *tally, const Pairing *pairing, Item item, Text *message) {
     Ctx *cx = pairing->cx;
     if (++tally->count > MOST_CULPRITS)
         return OK;
@@ -53,12 +54,12 @@ static Status tally_add(Tally *tally, const Pairing *pairing, Entry entry, Text 
         message->bytes[0] = 'I';
     if (!tally->first)
         NEED(cx, tally->first = ctx_string(cx, message->bytes, message->length));
-    if (entry.finding)
-        entry.finding->culprit = (int)tally->count;
-    json_t *culprit = json_pack("{s:s, s:s, s:o, s:b, s:o, s:o}", "nature", "logic", "cause", entry.cause,
-                                "message", json_text(message->bytes), "reaches_output", entry.reaches_output,
-                                "baseline", nodes_json(&pairing->baseline, entry.baseline), "candidate",
-                                nodes_json(&pairing->candidate, entry.candidate));
+    if (item.finding)
+        item.finding->culprit = (int)tally->count;
+    json_t *culprit = json_pack("{s:s, s:s, s:o, s:b, s:o, s:o}", "nature", "logic", "cause", item.cause,
+                                "message", json_text(message->bytes), "reaches_output", item.reaches_output,
+                                "baseline", nodes_json(&pairing->baseline, item.baseline), "candidate",
+                                nodes_json(&pairing->candidate, item.candidate));
     return json_push(json_object_get(tally->run->report.head, "culprits"), culprit, &cx->err);
 }
 
@@ -72,8 +73,8 @@ static Status changed_tally(Tally *tally, const Findings *findings, bool consequ
         LOCAL_TEXT(message);
         vertex_describe(side, vertex, &message);
         text_printf(&message, " %s", finding->difference.words);
-        Entry entry = {finding->difference.cause, vertex->partner, k, vertex->reaches_output, finding};
-        TRY(tally_add(tally, &findings->pairing, entry, &message));
+        Item item = {finding->difference.cause, vertex->partner, k, vertex->reaches_output, finding};
+        TRY(tally_add(tally, &findings->pairing, item, &message));
     }
     return OK;
 }
@@ -97,9 +98,9 @@ static Status lone_tally(Tally *tally, const Findings *findings, bool of_baselin
         vertex_describe(side, vertex, &message);
         text_printf(&message, " is only in the %s", of_baseline ? "baseline" : "candidate");
         const char *cause = vertex_constant(side, vertex) ? "weight" : vertex->step ? "operator" : "wiring";
-        Entry entry = {cause, of_baseline ? k : -1, of_baseline ? -1 : k, vertex->reaches_output,
-                       of_baseline ? &findings->baseline[k] : &findings->candidate[k]};
-        TRY(tally_add(tally, &findings->pairing, entry, &message));
+        Item item = {cause, of_baseline ? k : -1, of_baseline ? -1 : k, vertex->reaches_output,
+                     of_baseline ? &findings->baseline[k] : &findings->candidate[k]};
+        TRY(tally_add(tally, &findings->pairing, item, &message));
     }
     return OK;
 }
@@ -123,16 +124,16 @@ static Status outputs_tally(Tally *tally, const Findings *findings) {
         LOCAL_TEXT(message);
         text_printf(&message, "Output '%s' %s", baseline->outputs[k].info->name,
                     pair >= 0 ? finding->difference.words : "is only in the baseline");
-        Entry entry = {"wiring", output_vertex(&pairing->baseline, k),
-                       output_vertex(&pairing->candidate, pair), true, finding};
-        TRY(tally_add(tally, pairing, entry, &message));
+        Item item = {"wiring", output_vertex(&pairing->baseline, k), output_vertex(&pairing->candidate, pair),
+                     true, finding};
+        TRY(tally_add(tally, pairing, item, &message));
     }
     for (int k = 0; k < candidate->output_count; k++) {
         if (paired[k])
             continue;
         LOCAL_TEXT(message);
         text_printf(&message, "Output '%s' is only in the candidate", candidate->outputs[k].info->name);
-        TRY(tally_add(tally, pairing, (Entry){"wiring", -1, output_vertex(&pairing->candidate, k), true},
+        TRY(tally_add(tally, pairing, (Item){"wiring", -1, output_vertex(&pairing->candidate, k), true},
                       &message));
     }
     return OK;
@@ -180,44 +181,22 @@ static Status nodes_conclude(const Tally *tally, const Plan *baseline, const Pla
     return report_conclude(report, "different", false, summary, &cx->err);
 }
 
-/* By name, and what is left by position. */
-static Status declared_inputs_pair(Ctx *cx, const Plan *baseline, const Plan *candidate, const int **result) {
-    LOCAL_TABLE(names);
-    int *pairs = CTX_NEW(cx, int, (size_t)candidate->input_count), next = 0;
-    bool *taken = CTX_NEW(cx, bool, (size_t)baseline->input_count);
-    NEED(cx, pairs && taken);
-    for (int k = 0; k < baseline->input_count; k++)
-        TRY(table_set_name(&names, baseline->slots[baseline->inputs[k]].name, k, &cx->err));
-    for (int k = 0; k < candidate->input_count; k++) {
-        pairs[k] = table_get_name(&names, candidate->slots[candidate->inputs[k]].name);
-        if (pairs[k] >= 0)
-            taken[pairs[k]] = true;
-    }
-    for (int k = 0; k < candidate->input_count; k++) {
-        while (next < baseline->input_count && taken[next])
-            next++;
-        if (pairs[k] < 0 && next < baseline->input_count)
-            pairs[k] = next++;
-    }
-    *result = pairs;
-    return OK;
-}
-
 Status run_compare_nodes(Run *run) {
     Ctx *cx = run->cx;
     CTX_SCOPE(cx);
     const Plan *baseline, *candidate;
-    const int *input_pairs, *output_pairs;
+    const int *output_pairs;
+    Inlets inlets;
     TRY(run_load(run, "baseline", run->options->baseline, PLAN_ALLOW_UNKNOWN, &baseline));
     TRY(run_load(run, "candidate", run->options->candidate, PLAN_ALLOW_UNKNOWN, &candidate));
     TRY(json_put(run->report.head, "mode", json_string("nodes"), &cx->err));
-    TRY(declared_inputs_pair(cx, baseline, candidate, &input_pairs));
+    TRY(inlets_pair(run, baseline, candidate, &inlets));
     TRY(outputs_pair(run, baseline, candidate, &output_pairs));
 
     Findings findings;
     Tally tally = {run};
     run_tell(run, "comparing", 0);
-    TRY(pairing_build(cx, baseline, candidate, input_pairs, output_pairs, &findings.pairing));
+    TRY(pairing_build(cx, baseline, candidate, inlets.input_pairs, output_pairs, &findings.pairing));
     TRY(findings_gather(cx, &findings));
     TRY(differences_tally(&tally, &findings));
     TRY(nodes_add_rows(run, &findings));

@@ -128,7 +128,7 @@ Status value_decode(Ctx *cx, Bytes bytes, const Type *expected, const char **nam
         return INVALID(cx, "the file is empty");
     ValueKind first = optional ? VALUE_NONE : expected ? expected->kind : VALUE_TENSOR;
     Status status = value_decode_as(cx, bytes, first, expected, name, value);
-    if (status != ERR_INVALID)
+    if (status == OK || status == ERR_MEMORY)
         return status;
     /* It may be a sound value of another kind: the caller then has the better message. */
     Error cause = cx->err;

@@ -5,7 +5,7 @@
 static Rng node_rng(const Op *op) {
     const Attr *seed = op_attr(op, "seed");
     if (!seed)
-        return (Rng){op->seed};
+        return (Rng){hash_mix(op->seed, op->cx->seed)}; /* Dropout has no seed of its own */
     return (Rng){seed->kind == ATTR_INT ? (uint64_t)seed->i : hash_bytes(&seed->f, sizeof seed->f, 0)};
 }
 

@@ -38,9 +38,7 @@ subdir('migrations')
 subdir('server')
 subdir('cli')
 
-# While parts of the core are unwritten, the program links without them and crashes if it calls one.
-lockstep = executable('lockstep', program_sources, dependencies: program_deps, install: true,
-                      link_args: ['-no-pie', '-Wl,--unresolved-symbols=ignore-all'])
+lockstep = executable('lockstep', program_sources, dependencies: program_deps, install: true)
 custom_target('manual', output: 'lockstep.1', command: [lockstep, 'help', '--man'], capture: true,
               install: true, install_dir: get_option('mandir') / 'man1')
 

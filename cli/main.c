@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <string.h>
 
 #include "cli.h"
@@ -32,16 +33,23 @@ int complain(const char *format, ...) {
     return EXIT_COULD_NOT_RUN;
 }
 
-int main(int argc, char **argv) {
-    blas_settle(argv);
+static int dispatch(int argc, char **argv) {
     if (argc < 2)
         return complain("no command was given; `lockstep --help` lists them");
     if (strcmp(argv[1], "--version") == 0)
-        return puts("lockstep " LOCKSTEP_VERSION) < 0 ? EXIT_COULD_NOT_RUN : 0;
+        return puts("lockstep " LOCKSTEP_VERSION) < 0;
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
         return command_help(argc - 1, argv + 1);
     for (const Command *command = commands; command->name; command++)
         if (strcmp(command->name, argv[1]) == 0)
             return command->run(argc - 1, argv + 1);
     return complain("unknown command '%s'; `lockstep --help` lists the commands", argv[1]);
+}
+
+int main(int argc, char **argv) {
+    blas_settle(argv);
+    int status = dispatch(argc, argv);
+    if (status != EXIT_COULD_NOT_RUN && (fflush(stdout) != 0 || ferror(stdout)))
+        return complain("cannot write to standard output: %s", strerror(errno));
+    return status;
 }

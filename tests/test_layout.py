@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from support import ROOT
 
 CORE = "base tensor model formats einsum ops eval compare blame backends report runs".split()  # noqa: SIM905

@@ -3,9 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/checked.h"
-
-enum { MOST_NODES_NAMED = 3 };
+enum { MOST_OPERATORS_NAMED = 4 };
 
 const char *block_next_cell(const Block *block, size_t *at) {
     if (*at >= block->cells.length)
@@ -64,17 +62,24 @@ static void add_failure(Text *cells, const json_t *output) {
     add_cell(cells, field_text(output, "message"));
 }
 
-static void add_stretch(Text *cells, const json_t *culprit, const char *role) {
+/* Names the node to look at, and the rest of the stretch by their operators. */
+static void add_stretch(Text *cells, const json_t *culprit, const char *role, const char *focus_key) {
     const json_t *nodes = field(field(culprit, role), "nodes");
-    size_t count = json_array_size(nodes), named = MIN(count, MOST_NODES_NAMED);
+    size_t count = json_array_size(nodes), named = 0;
+    size_t focus = (size_t)json_integer_value(field(field(culprit, "difference"), focus_key));
     text_printf(cells, "%s:%*s", role, 10 - (int)strlen(role), "");
-    for (size_t i = 0; i < named; i++) {
-        text_add(cells, i ? ", " : "");
-        text_add_node(cells, json_array_get(nodes, i));
+    if (count)
+        text_add_node(cells, json_array_get(nodes, focus));
+    else
+        text_add(cells, "no node");
+    for (size_t i = 0; i < count && named < MOST_OPERATORS_NAMED; i++) {
+        if (i != focus) {
+            text_add(cells, named++ ? ", " : ", with ");
+            text_add_line(cells, field_text(json_array_get(nodes, i), "op_type"));
+        }
     }
-    if (count > named)
-        text_printf(cells, " and %zu more", count - named);
-    text_add(cells, count ? "" : "no node");
+    if (count > named + 1)
+        text_printf(cells, " and %zu more", count - named - 1);
     end_cell(cells);
 }
 
@@ -97,8 +102,8 @@ static void add_culprit(Text *cells, const json_t *culprit) {
         text_add_line(cells, field_text(culprit, "sample_label"));
     }
     end_cell(cells);
-    add_stretch(cells, culprit, "baseline");
-    add_stretch(cells, culprit, "candidate");
+    add_stretch(cells, culprit, "baseline", "baseline_node");
+    add_stretch(cells, culprit, "candidate", "candidate_node");
 }
 
 static void add_weight(Text *cells, const json_t *weight) {

@@ -116,6 +116,8 @@ static Status model_load(Run *run, const char *role, const char *path, unsigned 
                                  : file_decode(cx, path, bytes, data_optional, &model));
     TRY(model_record(run, role, path, bytes.size, model));
     TRY(plan_build(cx, model, plan_flags, plan));
+    if (strcmp(role, "candidate") != 0)
+        TRY(options_check_outputs(run->options, *plan, &cx->err));
     for (int k = 0; k < (*plan)->warning_count; k++)
         TRY(report_warn(&run->report, &cx->err, "%s: %s", role, (*plan)->warnings[k]));
     return OK;

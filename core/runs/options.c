@@ -223,6 +223,18 @@ Tolerance options_tolerance(const Options *options, const char *output) {
     return tolerance;
 }
 
+Status options_check_outputs(const Options *options, const Plan *plan, Error *err) {
+    VEC_EACH (text, &options->tolerance) {
+        bool found = false;
+        for (int k = 0; k < plan->output_count; k++)
+            found |= tolerance_is_for(*text, plan->outputs[k].info->name);
+        if (!found)
+            return FAIL(err, ERR_INVALID, "option 'tolerance' names '%.*s', which is not an output",
+                        (int)(strrchr(*text, '=') - *text), *text);
+    }
+    return OK;
+}
+
 static Status check_files(const Options *options, Error *err) {
     if (options->kind == RUN_COMPARE && (!options->baseline || !options->candidate))
         return FAIL(err, ERR_INVALID, "'%s' is missing: a comparison needs a baseline and a candidate model",

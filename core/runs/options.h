@@ -128,5 +128,8 @@ MUST_USE Status options_check(const Options *options, Error *err);
 
 Tolerance options_tolerance(const Options *options, const char *output);
 
+/* Refuses a tolerance for an output that the plan lacks: a slip in its name would go unseen. */
+MUST_USE Status options_check_outputs(const Options *options, const Plan *plan, Error *err);
+
 /* "512M", "2G", or bytes. */
 MUST_USE Status size_parse(const char *text, int64_t *bytes, Error *err);

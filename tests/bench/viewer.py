@@ -1,0 +1,69 @@
+"""Time the viewer on a run of 100,000 rows: its first screen, a link to a late row, and scrolling.
+
+Usage: python tests/bench/viewer.py [ROWS]
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from browser import chromium
+from faulty import chain_pair
+from service import Server
+
+# Moves the list on each of 300 frames, and gives the times between them and how many showed a row not yet fetched.
+SCROLL = """async (pixels) => {
+    const list = document.querySelector(".lines"), gaps = [];
+    let before = await new Promise(requestAnimationFrame), blank = 0;
+    while (gaps.length < 300) {
+        list.scrollTop += pixels;
+        const now = await new Promise(requestAnimationFrame), { left, top, height } = list.getBoundingClientRect();
+        blank += !document.elementFromPoint(left + 5, top + height - 5).closest("[data-row]");
+        gaps.push(now - before);
+        before = now;
+    }
+    return { gaps, blank };
+}"""
+
+
+def seconds_to_show(browser, address, selector):
+    """The median of five loads, each with an empty cache."""
+    times = []
+    for _ in range(5):
+        with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
+            started = time.perf_counter()
+            page.goto(address, wait_until="commit")
+            page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
+            times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def measure(browser, address, rows):
+    print(f"first screen, with rows     {seconds_to_show(browser, address, '[data-row]'):.2f} s")
+    late = rows * 9 // 10
+    selector = f'[data-row="{late}"]'
+    print(f"a link to row {late:<13} {seconds_to_show(browser, f'{address}?row={late}', selector):.2f} s")
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    page.goto(f"{address}?unfold=all")
+    page.wait_for_selector("[data-row]")
+    result = page.evaluate(SCROLL, 60)
+    gaps = sorted(result["gaps"])
+    print(f"frames at 60 pixels each    median {gaps[150]:.1f} ms, 99th percentile {gaps[296]:.1f} ms")
+    print(f"frames with a missing row   {result['blank']} of 300")
+
+
+def main(rows=100_000):
+    with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
+        baseline, candidate = chain_pair(Path(folder), length=rows - 3, at=rows // 2, shape=(2, 8))
+        run = server.get(server.submit(baseline=baseline, candidate=candidate), wait=280).json()
+        assert (run["state"], run["row_count"]) == ("done", rows), run["summary"]
+        with chromium() as browser:
+            measure(browser, f"{server.url}/#/runs/{run['id']}", rows)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

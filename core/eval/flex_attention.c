@@ -13,6 +13,8 @@ static Status modify(const Op *op, const char *attribute, Tensor **x) {
     if (!body)
         return OK;
     TRY(body_check(cx, op->step, body, 1, 1));
+    if (body->output_count > 1)
+        return INVALID(cx, "%s must have one output", attribute);
     Value *result, **inputs = body_inputs(cx, op->step, body, op->in);
     NEED(cx, inputs);
     inputs[0] = *x;

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
-from onnx import helper
+from onnx import SequenceProto, TensorProto, helper, numpy_helper
 
 from support import evaluate, make_model, onnxruntime_outputs, report, save_model
 
@@ -182,3 +182,28 @@ def check_cases(folder, cases, atol=1e-5, rtol=1e-4, oracle=onnxruntime_outputs,
                 assert_agree(got[name], expected[name], atol, rtol, f"{name} of {case}")
                 assert_consistent(exact[name], got[name], shapes_known, f"{name} of {case}")
                 assert_consistent(vague[name], got[name], False, f"{name} of {case}, with symbols")
+
+
+def value_proto(value, name=""):
+    """An array, a dict of floats or a list of those. The onnx package's own encoder fails on keys that are strings."""
+    if isinstance(value, list):
+        return helper.make_sequence(name, SequenceProto.MAP, [value_proto(item) for item in value])
+    if not isinstance(value, dict):
+        return numpy_helper.from_array(value, name)
+    values = numpy_helper.from_list([np.array(item, np.float32) for item in value.values()])
+    if all(isinstance(key, str) for key in value):
+        return helper.make_map(name, TensorProto.STRING, [key.encode() for key in value], values)
+    return helper.make_map(name, TensorProto.INT64, list(value), values)
+
+
+def check_model(folder, model, inputs):
+    """Hold a whole model's outputs to onnxruntime's. They go through protobuf, so they may be maps and sequences."""
+    data = folder / "test_data_set_0"
+    data.mkdir()
+    for role, values in (("input", inputs), ("output", onnxruntime_outputs(model, inputs))):
+        for number, (name, value) in enumerate(values.items()):
+            (data / f"{role}_{number}.pb").write_bytes(value_proto(value, name).SerializeToString())
+    path = save_model(folder / "model.onnx", model)
+    found = report("check", path, "--inputs", data, "--expected", data, "--atol", 1e-5, "--rtol", 1e-4)
+    assert found["passed"], found["summary"]
+    assert len(found["outputs"]) == len(model.graph.output)

@@ -54,6 +54,21 @@ static Status ngrams_count(Op *op, const Table *ngrams, const uint64_t *tokens, 
     return OK;
 }
 
+/* The weights go with the pool's n-grams, not with the columns. */
+static Status ngrams_weigh(Op *op, bool once, Tensor *y) {
+    const Attr *columns = op_attr(op, "ngram_indexes"), *weights = op_attr(op, "weights");
+    size_t width = (size_t)y->shape.dims[y->shape.rank - 1];
+    Tensor *by_column = tensor_full(op->cx, tensor_scalar(op->cx, DT_F32, 1), SHAPE((int64_t)width));
+    NEED(op->cx, by_column);
+    float *factors = by_column->data, *counts = y->data;
+    for (size_t k = 0; weights && k < weights->count; k++)
+        factors[columns->ints[k]] = weights->floats[k];
+    for (size_t k = 0; k < y->count; k++)
+        if (counts[k] > 0)
+            counts[k] = (once ? 1 : counts[k]) * factors[k % width];
+    return OK;
+}
+
 static Status ngrams_width(Op *op, int64_t *width) {
     const Attr *columns = op_attr(op, "ngram_indexes");
     *width = 0;
@@ -78,8 +93,8 @@ static Status run_tf_idf(Op *op) {
     if (shortest < 1 || op_int(op, "max_gram_length") < shortest || op_int(op, "max_skip_count") < 0)
         return INVALID(op->cx, "min_gram_length, max_gram_length or max_skip_count is out of range");
     const Attr *weights = op_attr(op, "weights");
-    if (weights && weights->count && weights->count < (size_t)width)
-        return INVALID(op->cx, "weights has %zu values for %" PRId64 " columns", weights->count, width);
+    if (weights && weights->count && weights->count != op_attr(op, "ngram_indexes")->count)
+        return INVALID(op->cx, "weights must have one value for each of ngram_indexes");
     shape.dims[shape.rank - 1] = width;
     TRY(op_output(op, DT_F32, &shape, &y));
 
@@ -91,11 +106,7 @@ static Status run_tf_idf(Op *op) {
     for (size_t row = 0; row < y->count / (size_t)width; row++)
         TRY(ngrams_count(op, &ngrams, tokens + row * (size_t)length, (size_t)length,
                          counts + row * (size_t)width));
-    for (size_t k = 0; mode != MODE_TF && k < y->count; k++)
-        if (counts[k] > 0)
-            counts[k] = (mode == MODE_IDF ? 1 : counts[k]) *
-                        (weights && weights->count ? weights->floats[k % (size_t)width] : 1);
-    return OK;
+    return mode == MODE_TF ? OK : ngrams_weigh(op, mode == MODE_IDF, y);
 }
 
 static uint32_t rotate_left(uint32_t word, int bits) {

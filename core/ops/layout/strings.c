@@ -197,11 +197,12 @@ static Status run_tokenizer(Op *op) {
         return FAIL(&op->cx->err, ERR_LIMIT, "it may have at most %d separators", MOST_SEPARATORS);
     if (op_int(op, "mincharnum") < 1)
         return INVALID(op->cx, "mincharnum must be positive");
+    if (shape_product(&op->in[0]->shape, 0, op->in[0]->shape.rank) ==
+        0) /* as onnxruntime: no axis is added */
+        return op_yield(op, 0, op->in[0]);
     if (op->inferring)
         return declare_pieces(op);
     TRY(check_texts(op));
-    if (!op->in[0]->count)
-        return op_yield(op, 0, op->in[0]);
 
     const Str *sources = separators ? separators->strings : &expression->s;
     Pattern *patterns[MOST_SEPARATORS];

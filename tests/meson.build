@@ -4,3 +4,4 @@ if cmocka.found()
 endif
 
 executable('evaluate', 'bench/evaluate.c', dependencies: core_dep, build_by_default: false)
+subdir('fuzz')

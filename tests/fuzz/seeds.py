@@ -1,0 +1,121 @@
+"""Writes starting inputs for each fuzz target under FOLDER/TARGET. Usage: seeds.py FOLDER"""
+
+import hashlib
+import io
+import json
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import safetensors.numpy
+from onnx import numpy_helper
+
+TESTS = Path(__file__).resolve().parent.parent
+CASES = Path(onnx.__file__).parent / "backend" / "test" / "data"
+MOST_BYTES = 12000
+
+
+def case_folders():
+    return sorted(path.parent for path in CASES.glob("*/*/model.onnx"))
+
+
+def with_inputs_inside(folder):
+    """The case's model with its tensor inputs as initializers, so that one file holds all that matters."""
+    model = onnx.load(folder / "model.onnx")
+    constants = {tensor.name for tensor in model.graph.initializer}
+    for number, declared in enumerate([item for item in model.graph.input if item.name not in constants]):
+        if declared.type.HasField("tensor_type"):
+            tensor = onnx.load_tensor(folder / "test_data_set_0" / f"input_{number}.pb")
+            tensor.name = declared.name
+            model.graph.initializer.append(tensor)
+            model.graph.input.remove(declared)
+    return model.SerializeToString()
+
+
+def pair_of(model):
+    return b"\0" + len(model).to_bytes(3, "little") + model + model
+
+
+def written(write):
+    buffer = io.BytesIO()
+    write(buffer)
+    return buffer.getvalue()
+
+
+def arrays():
+    numbers = np.arange(6).reshape(2, 3)
+    yield from (numbers.astype(code) for code in ("<f4", ">f8", "<f2", "i1", ">i8", "?", "<c8", "<U3", "S2", "O"))
+    yield from (np.asfortranarray(numbers), np.float32(1), np.zeros((0, 2)))
+
+
+def archives(members):
+    def as_zip(buffer, method):
+        with zipfile.ZipFile(buffer, "w", method) as archive:
+            for name, data in members.items():
+                archive.writestr(name, data)
+
+    def as_tar(buffer, mode):
+        with tarfile.open(fileobj=buffer, mode=mode) as archive:
+            for name, data in members.items():
+                info = tarfile.TarInfo(name)
+                info.size = len(data)
+                archive.addfile(info, io.BytesIO(data))
+
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        yield written(lambda buffer, method=method: as_zip(buffer, method))
+    for mode in ("w", "w:gz"):
+        yield written(lambda buffer, mode=mode: as_tar(buffer, mode))
+
+
+def seeds():
+    """Maps each target to its inputs."""
+    folders = case_folders()
+    models = [with_inputs_inside(folder) for folder in folders]
+    samples = TESTS / "data" / "formats"
+    npy = [written(lambda buffer, array=array: np.save(buffer, array)) for array in arrays()]
+    pb = [path.read_bytes() for folder in folders for path in folder.glob("test_data_set_0/*_0.pb")]
+    tensor = numpy_helper.from_array(np.ones(2, np.float32), "x").SerializeToString()
+    documents = [{"x": [[1, 2.5], [3, 4]]}, [{"x": ["a"]}, {"x": [True]}], {"x": {"1": 0.5}}, {"x": [{"a": 1}]}]
+    return {
+        "model": models + [(folder / "model.onnx").read_bytes() for folder in folders],
+        "operators": models,
+        "pair": [pair_of((folder / "model.onnx").read_bytes()) for folder in folders[::3]]
+        + [pair_of(model) for model in models[1::3]],
+        "npy": npy,
+        "archive": [
+            *archives({"x.npy": npy[0], "arr_1.npy": npy[7]}),
+            *archives({"test_data_set_0/input_0.pb": tensor, "test_data_set_1/input_0.pb": tensor}),
+            *archives({"a/inputs.npz": written(lambda buffer: np.savez(buffer, x=[1])), "b.json": b'{"x": 1}'}),
+        ],
+        "safetensors": [
+            safetensors.numpy.save({"x": np.ones((2, 3), dtype), "y": np.zeros(0, dtype)}, {"note": "a"})
+            for dtype in ("f4", "f2", "i8", "?")
+        ],
+        "pb": pb,
+        "json": [json.dumps(document).encode() for document in documents]
+        + [path.read_bytes() for path in samples.glob("*.json")],
+        "einsum": [b"ij,jk->ik", b"bhqd,bhkd->bhqk", b"...ii->...i", b"a, ab ,bc,cd", b"i...,...j", b"abc,cd,def,fa->"],
+        "options": [
+            b"\0baseline=a\ncandidate=b\natol=1e-3\ntolerance=y=1,2,0.5\nmemory-limit=2G\ndim=n=3\nrange=x=0:1",
+            b"\0baseline=a\ncandidate=b\nshape=x=2x3\npair-input=a=b\nmode=nodes\nreport=a.md\nformat=rows",
+            b"\1model=a\nexpected=b\nreferences=c\nbest-only=true\ninputs=x=a.npy",
+            b"\2model=a\nall=true\nsave=a.npz\ntime-limit=2",
+            b"\3equation=ij,jk\nshape=10\nperm=1\nnumber=5\nruntime=native",
+        ],
+    }
+
+
+def main():
+    for target, inputs in seeds().items():
+        folder = Path(sys.argv[1]) / target
+        folder.mkdir(parents=True, exist_ok=True)
+        for data in inputs:
+            if len(data) <= MOST_BYTES:
+                (folder / hashlib.sha256(data).hexdigest()[:16]).write_bytes(data)
+
+
+if __name__ == "__main__":
+    main()

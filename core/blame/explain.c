@@ -269,6 +269,21 @@ static bool has_own_weights(const Inquiry *inquiry) {
     return false;
 }
 
+/* A step that both stretches have, with a weight that the baseline has nowhere. Around it, the
+ * operators may well differ, since a converter folds them into weights. */
+static const Step *step_with_other_weight(const Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    VEC_EACH (index, &inquiry->core) {
+        const Step *step = &search->plan->steps[*index];
+        EACH_INPUT (input, step)
+            if (search->roles[input].weight >= 0 && !link_matched(&search->links[input]) &&
+                search->links[input].shape.rank > 1 &&
+                core_has_operator(search->baseline.plan, &inquiry->base_core, step))
+                return step;
+    }
+    return NULL;
+}
+
 static bool explain_opset(Inquiry *inquiry, const Step *step, const Step *base_step) {
     if (inquiry->core.count != 1 || inquiry->base_core.count != 1 || !step_same_operator(step, base_step) ||
         step->def == base_step->def)
@@ -308,8 +323,10 @@ Status explain_by_outline(Inquiry *inquiry) {
     TRY(difference_describe(search->cx, expected, got, &effect, &patterned));
     VEC_EACH (index, &inquiry->core)
         same_operators &= core_has_operator(base_plan, &inquiry->base_core, &plan->steps[*index]);
-    bool by_weight =
-        has_own_weights(inquiry) && base_odd < 0 && (same_operators || (patterned && got->count > 6));
+    const Step *weighted = step_with_other_weight(inquiry);
+    bool by_weight = has_own_weights(inquiry) && base_odd < 0 &&
+                     (same_operators || weighted || (patterned && got->count > 6));
+    step = by_weight && weighted ? weighted : step;
     inquiry_solve(inquiry,
                   by_weight        ? CAUSE_WEIGHT
                   : same_operators ? CAUSE_UNKNOWN

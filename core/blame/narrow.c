@@ -90,12 +90,26 @@ static Status try_inner_swap(Narrowing *narrowing, const Swap *inner) {
     return OK;
 }
 
+/* Some substitutions heal without being counterparts: another result's match, where a step reads the
+ * wrong edge, and the baseline's end, where the steps that are left change little. */
+static bool is_plausible(const Narrowing *narrowing, int slot, int base) {
+    const Search *search = narrowing->search;
+    int root = baseline_root(&search->baseline, base);
+    if (search->claims[root] && search->roles[slot].live && root != link_root(search, slot))
+        return false;
+    bool at_end =
+        unmoved(search->baseline.plan, base) == unmoved(search->baseline.plan, narrowing->swap->base);
+    return !at_end || unmoved(search->plan, slot) == unmoved(search->plan, narrowing->swap->slot);
+}
+
 static Status try_inner_pair(Narrowing *narrowing, int slot, int base) {
     Search *search = narrowing->search;
     const Link *link = &search->links[slot];
     const Side *side = search->baseline.sides[base];
     if (link_is_like(search, slot, base) || !can_stand_in(side, link) || link->quantisation.scale ||
         search->roles[slot].live != search->baseline.roles[base].live)
+        return OK;
+    if (!is_plausible(narrowing, slot, base))
         return OK;
     bool same_count = link->sketch.count == search->baseline.sketches[base].count,
          same_shape = shape_equal(&link->shape, &side->shape);

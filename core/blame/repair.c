@@ -28,14 +28,19 @@ static bool may_replay(const Inquiry *inquiry) {
     return !inquiry->solved && inquiry->replays < MIN(2000, MAX(24, 100000000 / (elements + 1)));
 }
 
+static Status edit_distance(Inquiry *inquiry, Replay replay, double *distance) {
+    *distance = INFINITY;
+    if (!may_replay(inquiry) ||
+        op_check_node(replay.edited->def, replay.edited->node, &inquiry->search->cx->err) != OK)
+        return OK;
+    inquiry->replays++;
+    return stretches_replay(inquiry->search, inquiry->stretches, inquiry->swap, &replay, distance);
+}
+
 static Status edit_heals(Inquiry *inquiry, Replay replay, bool *heals) {
-    double distance = INFINITY;
-    if (may_replay(inquiry) &&
-        op_check_node(replay.edited->def, replay.edited->node, &inquiry->search->cx->err) == OK) {
-        inquiry->replays++;
-        TRY(stretches_replay(inquiry->search, inquiry->stretches, inquiry->swap, &replay, &distance));
-    }
-    *heals = distance <= inquiry->healed;
+    double distance;
+    TRY(edit_distance(inquiry, replay, &distance));
+    *heals = distance <= inquiry->healed && isfinite(distance);
     return OK;
 }
 
@@ -107,12 +112,8 @@ Status repair_attributes(Inquiry *inquiry) {
     return for_each_step(inquiry, repair_from_baseline);
 }
 
-/* Values that the baseline does not spell out: the default, a flag's opposite, or the factor by which the
- * result is off. */
+/* Values that the baseline does not spell out: the default, or a flag's opposite. */
 static Status repair_by_guessing(Inquiry *inquiry, const Step *step) {
-    const Search *search = inquiry->search;
-    double ratio =
-        search->baseline.sketches[inquiry->swap->base].norm / search->links[inquiry->swap->slot].sketch.norm;
     for (const AttrSpec *spec = step->def->attrs; spec && spec->fallback.name; spec++) {
         const Attr *ours = op_effective_attr(step->def, step->node, spec->fallback.name);
         if (spec->rule != SPEC_REQUIRED)
@@ -120,9 +121,6 @@ static Status repair_by_guessing(Inquiry *inquiry, const Step *step) {
                               NULL));
         if (ours && ours->kind == ATTR_INT && (ours->i == 0 || ours->i == 1))
             TRY(try_attribute(inquiry, step, spec, &(Attr){.kind = ATTR_INT, .i = !ours->i}, NULL));
-        if (ours && ours->kind == ATTR_FLOAT && isfinite(ratio) && fabs(ratio * ours->f) < 1e30)
-            TRY(try_attribute(inquiry, step, spec, &(Attr){.kind = ATTR_FLOAT, .f = (float)(ratio * ours->f)},
-                              NULL));
     }
     return OK;
 }
@@ -188,33 +186,88 @@ static Status repair_order(Inquiry *inquiry, const Step *step) {
     return OK;
 }
 
-/* A constant that the baseline does not spell out may be off by the factor by which the result is. */
-static Status repair_factor(Inquiry *inquiry, const Step *step) {
-    Search *search = inquiry->search;
+/* A number that the baseline does not spell out, a float attribute or a constant operand, can still be
+ * fitted. */
+typedef struct Fit {
+    Inquiry *inquiry;
+    const Step *step;
+    const AttrSpec *spec; /* NULL for the operand */
+    int operand;
+    double factor, distance; /* the best so far */
+} Fit;
+
+static Status fit_try(Fit *fit, double factor, double *distance) {
+    Search *search = fit->inquiry->search;
+    CTX_SCOPE(search->cx);
+    Step edited = *fit->step;
+    Replay replay = {.original = fit->step, .edited = &edited, .operand = fit->spec ? -1 : fit->operand};
+    if (fit->spec) {
+        const char *name = fit->spec->fallback.name;
+        double value = fmax(-1e38, fmin(1e38, factor * op_effective_attr(edited.def, edited.node, name)->f));
+        TRY(step_with_attribute(search->cx, fit->step, name, &(Attr){.kind = ATTR_FLOAT, .f = (float)value},
+                                &edited));
+    } else {
+        TRY(store_get(search->store, edited.inputs[fit->operand], &replay.value));
+        NEED(search->cx, replay.value = calc_affine(search->cx, replay.value, factor, 0));
+    }
+    TRY(edit_distance(fit->inquiry, replay, distance));
+    if (*distance < fit->distance) {
+        fit->distance = *distance;
+        fit->factor = factor;
+    }
+    return OK;
+}
+
+/* Tries the factor by which the result is off and a coarse scale of others, then closes in on the best. */
+static Status fit_run(Fit *fit) {
+    const Inquiry *inquiry = fit->inquiry;
+    const Search *search = inquiry->search;
     double ratio =
         search->baseline.sketches[inquiry->swap->base].norm / search->links[inquiry->swap->slot].sketch.norm;
+    const double factors[] = {ratio, 1 / ratio, 0.5, 2, 0.7, 1.4, 0.25, 4};
+    double distance, error = fit->distance = inquiry->culprit.local_error;
+    for (size_t k = 0; k < COUNT_OF(factors) && fit->distance > inquiry->healed; k++)
+        if (isnormal(factors[k]))
+            TRY(fit_try(fit, factors[k], &distance));
+    for (int halving = 2; halving < 20 && fit->distance < error / 2 && fit->distance > inquiry->healed / 8;
+         halving++) {
+        double from = fit->factor, step = exp2(ldexp(1, -halving));
+        TRY(fit_try(fit, from * step, &distance));
+        if (fit->factor == from)
+            TRY(fit_try(fit, from / step, &distance));
+    }
+    return OK;
+}
+
+static Status repair_by_fitting(Inquiry *inquiry, const Step *step) {
+    Search *search = inquiry->search;
+    for (const AttrSpec *spec = step->def->attrs; spec && spec->fallback.name && !inquiry->solved; spec++) {
+        const Attr *ours = op_effective_attr(step->def, step->node, spec->fallback.name);
+        Fit fit = {inquiry, step, spec};
+        if (!ours || ours->kind != ATTR_FLOAT)
+            continue;
+        TRY(fit_run(&fit));
+        if (fit.distance > inquiry->healed)
+            continue;
+        inquiry_solve(inquiry, CAUSE_ATTRIBUTE, step, NULL);
+        inquiry->culprit.attribute = spec->fallback.name;
+        text_printf(&inquiry->message, " has %s %.4g, and the baseline's result calls for %.4g",
+                    spec->fallback.name, ours->f, fit.factor * ours->f);
+    }
     EACH_INPUT (slot, step) {
-        for (int inverse = 0; inverse < 2 && !search->roles[slot].live &&
-                              dtype_in(search->links[slot].dtype, TYPES_FLOAT) && isnormal(ratio);
-             inverse++) {
-            CTX_SCOPE(search->cx);
-            Value *value;
-            bool heals;
-            TRY(store_get(search->store, slot, &value));
-            NEED(search->cx, value = value->kind == VALUE_TENSOR
-                                         ? calc_affine(search->cx, value, inverse ? 1 / ratio : ratio, 0)
-                                         : value);
-            TRY(edit_heals(inquiry,
-                           (Replay){.original = step, .edited = step, .operand = slot_at, .value = value},
-                           &heals));
-            if (!heals)
-                continue;
-            inquiry_solve(inquiry, CAUSE_WEIGHT, step, NULL);
-            inquiry->culprit.candidate.operand = search->plan->slots[slot].name;
-            text_printf(&inquiry->message,
-                        ": its constant '%s' is %.4g times what the baseline's result calls for",
-                        search->plan->slots[slot].name, inverse ? ratio : 1 / ratio);
-        }
+        const Link *link = &search->links[slot];
+        Fit fit = {inquiry, step, NULL, slot_at};
+        if (inquiry->solved || search->roles[slot].live || link->kind != VALUE_TENSOR ||
+            !dtype_in(link->dtype, TYPES_FLOAT) || (link_matched(link) && link->sketch.count > 1))
+            continue;
+        TRY(fit_run(&fit));
+        if (fit.distance > inquiry->healed)
+            continue;
+        inquiry_solve(inquiry, CAUSE_WEIGHT, step, NULL);
+        inquiry->culprit.candidate.operand = search->plan->slots[slot].name;
+        text_printf(&inquiry->message,
+                    ": its constant '%s' is %.4g times what the baseline's result calls for",
+                    search->plan->slots[slot].name, 1 / fit.factor);
     }
     return OK;
 }
@@ -257,7 +310,7 @@ static Status repair_operator(Inquiry *inquiry, const Step *step) {
 
 Status repair_any(Inquiry *inquiry) {
     static const Repair repairs[] = {repair_from_baseline, repair_operands, repair_order,
-                                     repair_by_guessing,   repair_factor,   repair_operator};
+                                     repair_by_guessing,   repair_operator, repair_by_fitting};
     for (size_t k = 0; k < COUNT_OF(repairs); k++)
         TRY(for_each_step(inquiry, repairs[k]));
     return OK;

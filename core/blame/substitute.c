@@ -11,6 +11,7 @@ enum {
     MOST_MEASURED = 12, /* guesses that are also ranked by their values */
     TRIAL_DEPTH = 16,   /* arithmetic steps without a match after which a trial gives up */
     ENOUGH_EVIDENCE = 2,
+    REFUTED = -1000,
 };
 
 /* A baseline result that no candidate result has matched, nor anything that follows from it. */
@@ -131,14 +132,23 @@ static Status add_guess(Lineup *lineup, int slot, const Counterpart *counterpart
     int strangers = __builtin_popcountll(link->sources ^ counterpart->sources);
     if (!can_stand_in(side, link) || (!same_count && (strangers > 1 || side->shape.rank != link->shape.rank)))
         return OK;
+    /* Another result's match will heal a step that reads the wrong edge, but it is not this result's
+     * counterpart. */
+    bool claimed = base_is_claimed(search, counterpart->base);
+    bool is_source =
+        !link->depth && (link->sources & root_bit(baseline_root(&search->baseline, counterpart->base)));
+    if (claimed && !is_source && !(same_operator && !strangers) && search->goals[slot] != counterpart->base)
+        return OK;
+    if (is_source) /* the suspect only moves or rounds it */
+        return vec_push(&lineup->guesses, ((Guess){slot, counterpart->base, 1 + 0.5 * !same_shape}),
+                        &search->cx->err);
     double cost = link->depth + counterpart->depth + 1.5 * !same_operator + 0.5 * !same_shape +
                   (same_operator ? 3 : 8) * !same_count + 2 * MIN(strangers, 3) +
-                  3 * !(link->sources & counterpart->sources) +
-                  2 * base_is_claimed(search, counterpart->base) +
+                  3 * !(link->sources & counterpart->sources) + 2 * claimed +
                   0.25 * (step_moves(step) + (side->step && step_moves(side->step))) -
                   0.5 * (strcmp(side->name, search->plan->slots[slot].name) == 0);
-    bool structural = same_operator && same_shape && !strangers && link->depth <= 1 &&
-                      counterpart->depth <= 1 && !base_is_claimed(search, counterpart->base);
+    bool structural =
+        same_operator && same_shape && !strangers && link->depth <= 1 && counterpart->depth <= 1 && !claimed;
     return vec_push(&lineup->guesses, ((Guess){slot, counterpart->base, cost, structural}), &search->cx->err);
 }
 
@@ -218,6 +228,10 @@ static int evidence_of(const Trial *trial, const Step *step, int slot) {
     const Link *link = &search->links[slot];
     if (search->goals[slot] >= 0 && !link_misses_goal(search, slot))
         return ENOUGH_EVIDENCE;
+    /* A step that changes the substitute only slightly is itself the end of the stretch. */
+    if (link->match == MATCH_VALUE && link->distance > 0 && !step_moves(step) &&
+        link_root(search, slot) == link_root(search, trial->swap->slot))
+        return REFUTED;
     if (!link_matched(link) || !search->roles[slot].live || step_moves(step) ||
         link->base <= trial->swap->base || search->claims[link_root(search, slot)] > 1)
         return 0;
@@ -267,7 +281,7 @@ static Status trial_run(const Lineup *lineup, const Swap *swap, bool *heals) {
     TRY(trial_save(&trial, swap->slot));
     TRY(link_substitute(search, swap, MATCH_SUBSTITUTE));
     if (search->goals[swap->slot] >= 0)
-        trial.evidence = link_misses_goal(search, swap->slot) ? -MOST_STEPS : ENOUGH_EVIDENCE;
+        trial.evidence = link_misses_goal(search, swap->slot) ? REFUTED : ENOUGH_EVIDENCE;
     TRY(trial_queue_readers(&trial, swap->slot));
     while (trial.queue.count && trial.evidence >= 0 && trial.evidence < ENOUGH_EVIDENCE &&
            trial.saved.count < MOST_STEPS) {
@@ -291,7 +305,7 @@ static Status guess_test(const Lineup *lineup, const Guess *guess, Swap *swap, b
         Likeness likeness;
         TRY(guess_likeness(search, guess, &likeness));
         *swap = (Swap){guess->slot, guess->base, likeness.layout, *shape};
-        if (likeness.layout.shape.rank)
+        if (likeness.layout.shape.rank && (!same_shape || likeness.distance < 0.3))
             TRY(trial_run(lineup, swap, heals));
         if (!*heals) {
             swap->layout = (Layout){.shape.rank = 0};

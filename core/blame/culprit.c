@@ -23,6 +23,13 @@ static bool blamed_holds_origin(const Blamed *blamed, const Step *step) {
     return false;
 }
 
+/* Whether the step stands for the iterations after one that holds the other: "loop/body[128:]". */
+static bool step_resumes(const Step *step, const Step *other) {
+    const char *bracket = step && step->body_count ? strrchr(step->path, '[') : NULL;
+    return bracket && strstr(bracket, ":]") &&
+           strncmp(step->path, other->path, (size_t)(bracket - step->path) + 1) == 0;
+}
+
 /* A fault shows again in each iteration of a loop, and in each branch that reads its result. */
 static Culprit *find_earlier(const Inquiry *inquiry) {
     const Search *search = inquiry->search;
@@ -30,6 +37,10 @@ static Culprit *find_earlier(const Inquiry *inquiry) {
     VEC_EACH (earlier, &search->findings->culprits) {
         if (cause_is_logic(earlier->cause) != cause_is_logic(culprit->cause))
             continue;
+        if (earlier->candidate.step_count &&
+            step_resumes(culprit->candidate.focus,
+                         earlier->candidate.steps[earlier->candidate.step_count - 1]))
+            return earlier;
         if (culprit->candidate.focus && earlier->candidate.focus) {
             if (culprit->candidate.focus->origin == earlier->candidate.focus->origin)
                 return earlier;

@@ -1,5 +1,6 @@
 /* Explains a culprit by comparing its two stretches. */
 #include "blame/search.h"
+#include "eval/structure.h"
 
 Status inquiry_open(Inquiry *inquiry, Search *search, const Stretches *stretches, const Swap *swap,
                     double distance) {
@@ -132,6 +133,10 @@ static Status explain_attributes(Inquiry *inquiry, const Step *step, const Step 
         bool by_default = !node_attr(step->node, name) && !node_attr(base_step->node, name);
         inquiry_solve(inquiry, by_default ? CAUSE_OPSET : CAUSE_ATTRIBUTE, step, base_step);
         explain_attribute(inquiry, name, ours, theirs);
+        Difference inside;
+        TRY(step_body_differ(inquiry->search->cx, base_step, step, name, &inside));
+        if (inside.cause)
+            text_printf(&inquiry->message, ": %s", inside.words);
         if (by_default)
             text_printf(&inquiry->message, ": the default changed at opset %d",
                         MAX(step->def->since, base_step->def->since));

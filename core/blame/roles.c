@@ -47,8 +47,7 @@ bool step_same_operator(const Step *a, const Step *b) {
 
 bool step_same_function(const Step *a, const Step *b) {
     int cursor = 0;
-    if (!a->def || a->def != b->def || a->input_count != b->input_count ||
-        (a->body_count && a->opset != b->opset))
+    if (!a->def || a->def != b->def || a->input_count != b->input_count || !step_same_bodies(a, b))
         return false;
     return !op_next_differing_attr(a->def, a->node, b->def, b->node, &cursor);
 }

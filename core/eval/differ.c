@@ -274,6 +274,13 @@ static Status changed_output_find(Account *account) {
     return OK;
 }
 
+static Status pairing_differ(const Pairing *pairing, Difference *difference) {
+    CLEANUP(account_close) Account account = {pairing};
+    TRY(changed_vertex_find(&account));
+    TRY(changed_output_find(&account));
+    return account_finish(&account, difference);
+}
+
 Status body_differ(const Pairing *outer, const Vertex *candidate, const char *attribute,
                    Difference *difference) {
     CTX_SCOPE(outer->cx);
@@ -281,10 +288,20 @@ Status body_differ(const Pairing *outer, const Vertex *candidate, const char *at
     bool found;
     *difference = (Difference){0};
     TRY(pairing_enter(outer, candidate, attribute, &inner, &found));
-    if (!found) /* then the attribute itself differs */
+    return found ? pairing_differ(&inner, difference) : OK; /* else the attribute itself differs */
+}
+
+Status step_body_differ(Ctx *cx, const Step *baseline, const Step *candidate, const char *attribute,
+                        Difference *difference) {
+    CTX_SCOPE(cx);
+    const Plan *a = step_body(baseline, attribute), *b = step_body(candidate, attribute);
+    *difference = (Difference){0};
+    if (!a || !b)
         return OK;
-    CLEANUP(account_close) Account account = {&inner};
-    TRY(changed_vertex_find(&account));
-    TRY(changed_output_find(&account));
-    return account_finish(&account, difference);
+    Pairing pairing;
+    int *input_pairs = pairs_by_position(cx, b->input_count, a->input_count);
+    int *output_pairs = pairs_by_position(cx, a->output_count, b->output_count);
+    NEED(cx, input_pairs && output_pairs);
+    TRY(pairing_build(cx, a, b, input_pairs, output_pairs, &pairing));
+    return pairing_differ(&pairing, difference);
 }

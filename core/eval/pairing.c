@@ -227,6 +227,13 @@ static void outers_pair(const Pairing *outer, const Vertex *ours, const Plan *th
         }
 }
 
+int *pairs_by_position(Ctx *cx, int count, int shared) {
+    int *pairs = ctx_scratch(cx, (size_t)count, sizeof(int));
+    for (int k = 0; pairs && k < count; k++)
+        pairs[k] = k < shared ? k : -1;
+    return pairs;
+}
+
 Status pairing_enter(const Pairing *outer, const Vertex *candidate, const char *attribute, Pairing *inner,
                      bool *found) {
     Ctx *cx = outer->cx;
@@ -235,16 +242,12 @@ Status pairing_enter(const Pairing *outer, const Vertex *candidate, const char *
     *found = a && b;
     if (!*found)
         return OK;
-    int *input_pairs = ctx_scratch(cx, (size_t)b->input_count + (size_t)a->output_count, sizeof(int));
-    bool *taken = ctx_scratch(cx, (size_t)theirs->input_count, sizeof(bool));
-    NEED(cx, input_pairs && taken);
-    memset(taken, 0, (size_t)theirs->input_count * sizeof(bool));
-    int *output_pairs = input_pairs + b->input_count;
     int shared = MIN(a->input_count - step_outer_count(theirs), b->input_count - step_outer_count(ours));
-    for (int k = 0; k < b->input_count; k++)
-        input_pairs[k] = k < shared ? k : -1;
-    for (int k = 0; k < a->output_count; k++)
-        output_pairs[k] = k < b->output_count ? k : -1;
+    int *input_pairs = pairs_by_position(cx, b->input_count, shared);
+    int *output_pairs = pairs_by_position(cx, a->output_count, b->output_count);
+    bool *taken = ctx_scratch(cx, (size_t)theirs->input_count, sizeof(bool));
+    NEED(cx, input_pairs && output_pairs && taken);
+    memset(taken, 0, (size_t)theirs->input_count * sizeof(bool));
     outers_pair(outer, candidate, a, b, taken, input_pairs);
     return pairing_build(cx, a, b, input_pairs, output_pairs, inner);
 }

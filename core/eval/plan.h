@@ -76,6 +76,11 @@ typedef struct Unrolled {
 } Unrolled;
 MUST_USE Status plan_unroll(Ctx *cx, const Plan *plan, Value *const *inputs, Unrolled *unrolled);
 
+/* The same for two models. Where they decide differently, an If stays one step in both and a loop is
+ * cut in both before they part, so that what made the decision is among that step's inputs. */
+MUST_USE Status plan_unroll_pair(Ctx *cx, const Plan *const plans[2], Value *const *const inputs[2],
+                                 Unrolled unrolled[2]);
+
 /* Every operator row that a plan can bind, control flow included. */
 MUST_USE Status plan_list_ops(OpList *list, Error *err);
 
@@ -87,6 +92,10 @@ MUST_USE Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value 
 static inline unsigned step_flags(const Step *step) {
     return step->forwards ? OP_MOVES : step->def ? step->def->flags : 0;
 }
+
+/* Whether the steps' subgraphs compute the same from the same inputs, by being alike step for step.
+ * attr_equal cannot tell: it sees neither outer values nor the functions that a subgraph calls. */
+bool step_same_bodies(const Step *a, const Step *b);
 
 /* The node's name, or else its first result's. */
 const char *step_label(const Step *step);

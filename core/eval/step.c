@@ -1,5 +1,5 @@
 /* Running one step. */
-#include "eval/plan.h"
+#include "eval/control.h"
 
 const char *step_label(const Step *step) {
     const Node *node = step->node;
@@ -66,4 +66,44 @@ Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value **outputs
     for (int k = 0; k < step->output_count; k++)
         ctx_hold(cx, outputs[k]); /* room was reserved */
     return OK;
+}
+
+static bool slots_same(const int *a, const int *b, int count) {
+    return !count || memcmp(a, b, (size_t)count * sizeof *a) == 0;
+}
+
+static bool step_same(const Step *a, const Step *b) {
+    if (a->def != b->def || a->forwards != b->forwards || (!a->def && !a->forwards) ||
+        a->input_count != b->input_count || a->output_count != b->output_count ||
+        !slots_same(a->inputs, b->inputs, a->input_count) ||
+        !slots_same(a->outputs, b->outputs, a->output_count))
+        return false;
+    int cursor = 0;
+    return a->forwards ||
+           (!op_next_differing_attr(a->def, a->node, b->def, b->node, &cursor) && step_same_bodies(a, b));
+}
+
+static bool plan_same(const Plan *a, const Plan *b) {
+    if (a->slot_count != b->slot_count || a->step_count != b->step_count ||
+        a->input_count != b->input_count || a->output_count != b->output_count)
+        return false;
+    for (int k = 0; k < a->slot_count; k++)
+        if (!value_identical(a->slots[k].constant, b->slots[k].constant))
+            return false;
+    for (int k = 0; k < a->output_count; k++)
+        if (a->outputs[k].slot != b->outputs[k].slot)
+            return false;
+    for (int k = 0; k < a->step_count; k++)
+        if (!step_same(&a->steps[k], &b->steps[k]))
+            return false;
+    return true;
+}
+
+bool step_same_bodies(const Step *a, const Step *b) {
+    for (int k = 0; k < a->body_count; k++) {
+        const Plan *other = step_body(b, step_body_name(a, k));
+        if (!other || !plan_same(a->bodies[k], other))
+            return false;
+    }
+    return a->body_count == b->body_count;
 }

@@ -64,7 +64,10 @@ typedef struct Pairing {
 MUST_USE Status pairing_build(Ctx *cx, const Plan *baseline, const Plan *candidate, const int *input_pairs,
                               const int *output_pairs, Pairing *pairing);
 
-/* The same for a subgraph of two paired vertices. `found` is false unless both have it. */
+/* `count` pairs, of which the first `shared` are their own positions and the rest -1. */
+int *pairs_by_position(Ctx *cx, int count, int shared);
+
+/* As pairing_build, for a subgraph of two paired vertices. `found` is false unless both have it. */
 MUST_USE Status pairing_enter(const Pairing *outer, const Vertex *candidate, const char *attribute,
                               Pairing *inner, bool *found);
 
@@ -86,6 +89,10 @@ MUST_USE Status output_differ(const Pairing *pairing, int index, Difference *dif
 /* The first difference between a subgraph of a paired vertex and its partner's, as a whole clause. */
 MUST_USE Status body_differ(const Pairing *outer, const Vertex *candidate, const char *attribute,
                             Difference *difference);
+
+/* The same for two steps by themselves, whose outer values pair by position. */
+MUST_USE Status step_body_differ(Ctx *cx, const Step *baseline, const Step *candidate, const char *attribute,
+                                 Difference *difference);
 
 /* For users: "MatMul 'name'", "initializer 'name'" or "input 'name'". */
 void vertex_describe(const Structure *structure, const Vertex *vertex, Text *text);

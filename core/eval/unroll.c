@@ -11,12 +11,24 @@ enum {
     GLUE_OPSET = 13,
 };
 
+/* What one execution of a control node did. Two models' have the same key if they are in the same place. */
+typedef struct Decision {
+    uint64_t key;
+    uint64_t form; /* a Scan's axes and directions */
+    int count;     /* of iterations laid flat; 1 for an If */
+    bool which;    /* the branch; for a loop, whether it goes on after those */
+} Decision;
+
+typedef VEC(Decision) Decisions;
+
 typedef struct Unroller {
     Ctx *cx;
     PlanBuilder builder;
     OpList ops;
     Table constants; /* a body's first initializer in the new plan: all its copies share them */
     Table bodies_run;
+    Decisions *decisions;
+    const Table *cuts; /* by a decision's key, the most that may be laid flat */
     size_t loop_steps;
     int loop_depth;
     bool failed; /* the model did, so no more values are known */
@@ -31,6 +43,7 @@ typedef struct Bound {
 /* Where a copy stands: `path` has the iterations, and `site` is the same without them. */
 typedef struct Place {
     const char *path, *site;
+    uint64_t key; /* the same by numbers, which survive renaming */
 } Place;
 
 static void unroller_close(Unroller *unroller) {
@@ -51,6 +64,7 @@ static Status bound_new(Ctx *cx, int count, Bound *bound) {
 
 static Status place_of_body(Ctx *cx, Place place, const Step *step, const char *attribute, Place *inner) {
     const char *tail = path_join(cx, step_label(step), attribute);
+    inner->key = hash_text(attribute, place.key);
     NEED(cx, inner->path = path_join(cx, place.path, tail));
     NEED(cx, inner->site = path_join(cx, place.site, tail));
     return OK;
@@ -139,8 +153,9 @@ static Status if_unroll(Unroller *unroller, const Step *step, Place place, Value
                         Bound *out) {
     Ctx *cx = unroller->cx;
     bool holds;
-    if (condition_read(cx, in[0], &holds) != OK)
+    if (condition_read(cx, in[0], &holds) != OK || table_get(unroller->cuts, place.key) == 0)
         return OK;
+    TRY(vec_push(unroller->decisions, ((Decision){place.key, 0, 1, holds}), &cx->err));
     const char *attribute = holds ? "then_branch" : "else_branch";
     const Plan *branch = step_body(step, attribute);
     if (body_check(cx, step, branch, 0, step->output_count) != OK)
@@ -201,7 +216,8 @@ static Status iteration_unroll(Unroller *unroller, Flattening *flat) {
     Ctx *cx = unroller->cx;
     CTX_SCOPE(cx);
     const LoopForm *form = &flat->loop.form;
-    Place place = {ctx_printf(cx, "%s[%d]", flat->place.path, flat->iterations), flat->place.site};
+    Place place = {ctx_printf(cx, "%s[%d]", flat->place.path, flat->iterations), flat->place.site,
+                   hash_mix(flat->place.key, (uint64_t)flat->iterations)};
     Bound out, in = {.slots = CTX_NEW(cx, int, (size_t)form->body->input_count)};
     NEED(cx, place.path && in.slots);
     TRY(unroller_absorb(unroller, loop_feed(&flat->loop, &in.values)));
@@ -220,7 +236,7 @@ static Status iteration_unroll(Unroller *unroller, Flattening *flat) {
 /* Loops are cut at powers of two, so that two models with slightly different bodies are cut alike. */
 static bool flattening_continues(const Unroller *unroller, const Flattening *flat, size_t steps_before) {
     int done = flat->iterations;
-    if (unroller->failed || loop_done(&flat->loop))
+    if (unroller->failed || loop_done(&flat->loop) || done == table_get(unroller->cuts, flat->place.key))
         return false;
     if (!done || (done & (done - 1)))
         return unroller->loop_steps < HARD_STEP_LIMIT;
@@ -297,6 +313,17 @@ static Status flattening_finish(Unroller *unroller, const Flattening *flat, Boun
     return OK;
 }
 
+static uint64_t form_hash(const LoopForm *form) {
+    uint64_t sum = 0;
+    for (int k = 0; k < form->scanned + form->stacks; k++) {
+        Direction direction = k < form->scanned ? loop_input_direction(form, k)
+                                                : loop_output_direction(form, k - form->scanned);
+        if (direction.axis || direction.backward)
+            sum += hash_mix(hash_mix((uint64_t)k, (uint64_t)direction.axis), direction.backward);
+    }
+    return sum;
+}
+
 static Status loop_unroll(Unroller *unroller, const Step *step, Place place, Value *const *in, bool wanted,
                           Bound *out) {
     Ctx *cx = unroller->cx;
@@ -313,6 +340,9 @@ static Status loop_unroll(Unroller *unroller, const Step *step, Place place, Val
     while (flattening_continues(unroller, &flat, steps_before))
         TRY(iteration_unroll(unroller, &flat));
     unroller->loop_depth--;
+    Decision decision = {flat.place.key, form_hash(form), flat.iterations, !loop_done(&flat.loop)};
+    if (!unroller->failed)
+        TRY(vec_push(unroller->decisions, decision, &cx->err));
     if (!flat.iterations)
         return OK;
     TRY(flattening_finish(unroller, &flat, out));
@@ -403,8 +433,11 @@ static Status plan_copy(Unroller *unroller, const Plan *plan, Place place, Bound
         slots[plan->inputs[k]] = in.slots[k];
     for (int k = 0; k < plan->step_count; k++)
         last_control = plan->steps[k].body_count ? k : last_control;
-    while (!stepper_done(&stepper))
+    while (!stepper_done(&stepper)) {
+        if (plan->steps[stepper.next].body_count)
+            place.key = hash_mix(place.key, 1);
         TRY(step_copy(unroller, &stepper, place, slots, wanted || stepper.next < last_control));
+    }
     TRY(bound_new(cx, plan->output_count, out));
     for (int k = 0; k < plan->output_count; k++) {
         Value *value = stepper_value(&stepper, plan->outputs[k].slot);
@@ -440,12 +473,13 @@ static Status unrolled_finish(Unroller *unroller, const Plan *plan, Unrolled *un
     return OK;
 }
 
-Status plan_unroll(Ctx *cx, const Plan *plan, Value *const *inputs, Unrolled *unrolled) {
+static Status unroll(Ctx *cx, const Plan *plan, Value *const *inputs, const Table *cuts, Decisions *decisions,
+                     Unrolled *unrolled) {
     *unrolled = (Unrolled){plan};
     if (!plan_has_bodies(plan, 0))
         return OK;
     CTX_SCOPE(cx);
-    CLEANUP(unroller_close) Unroller unroller = {cx, {cx}};
+    CLEANUP(unroller_close) Unroller unroller = {cx, {cx}, .decisions = decisions, .cuts = cuts};
     Bound in, out;
     cx->bodies_run = &unroller.bodies_run;
     TRY(plan_list_ops(&unroller.ops, &cx->err));
@@ -459,4 +493,50 @@ Status plan_unroll(Ctx *cx, const Plan *plan, Value *const *inputs, Unrolled *un
         TRY(vec_push(&unroller.builder.outputs, ((PlanOutput){plan->outputs[k].info, out.slots[k]}),
                      &cx->err));
     return unrolled_finish(&unroller, plan, unrolled);
+}
+
+Status plan_unroll(Ctx *cx, const Plan *plan, Value *const *inputs, Unrolled *unrolled) {
+    CLEANUP(vec_free) Decisions decisions = {0};
+    return unroll(cx, plan, inputs, &(Table){0}, &decisions, unrolled);
+}
+
+static size_t bodies_count(const Plan *plan) {
+    size_t count = 0;
+    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        for (int k = 0; k < step->body_count; k++)
+            count += 1 + bodies_count(step->bodies[k]);
+    return count;
+}
+
+/* How much of two control nodes to lay flat; -1 for all. */
+static int decisions_cut(const Decision *a, const Decision *b) {
+    if (a->form != b->form)
+        return 0;
+    if (a->count == b->count && a->which == b->which)
+        return -1;
+    return MAX(0, MIN(a->count, b->count) - 1);
+}
+
+Status plan_unroll_pair(Ctx *cx, const Plan *const plans[2], Value *const *const inputs[2],
+                        Unrolled unrolled[2]) {
+    CLEANUP(vec_free) Decisions first = {0};
+    CLEANUP(vec_free) Decisions second = {0};
+    LOCAL_TABLE(places);
+    LOCAL_TABLE(cuts);
+    TRY(unroll(cx, plans[0], inputs[0], &cuts, &first, &unrolled[0]));
+    TRY(unroll(cx, plans[1], inputs[1], &cuts, &second, &unrolled[1]));
+    /* Places are counted, so they mean nothing if one model has had an If folded away. */
+    if (bodies_count(plans[0]) != bodies_count(plans[1]))
+        return OK;
+    for (size_t k = 0; k < first.count; k++)
+        TRY(table_set(&places, first.items[k].key, (int)k, &cx->err));
+    VEC_EACH (decision, &second) {
+        int other = table_get(&places, decision->key);
+        int cut = other >= 0 ? decisions_cut(&first.items[other], decision) : -1;
+        if (cut >= 0)
+            TRY(table_set(&cuts, decision->key, cut, &cx->err));
+    }
+    for (int side = 0; side < 2 && cuts.count; side++)
+        TRY(unroll(cx, plans[side], inputs[side], &cuts, &first, &unrolled[side]));
+    return OK;
 }

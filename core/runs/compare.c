@@ -16,11 +16,14 @@ static void tell_run(const void *run, const char *phase, double share) {
     run_tell(run, phase, share);
 }
 
-static Status unroll(Compare *compare, const Plan *plan, Value *const *inputs, const Plan **flat) {
-    Unrolled unrolled;
-    TRY(plan_unroll(compare->run->cx, plan, inputs, &unrolled));
-    *flat = unrolled.plan;
-    return untested_note(compare->run, &unrolled, &compare->bodies_run);
+static Status unroll(Compare *compare, const Sample *sample, Comparison *comparison) {
+    Unrolled unrolled[2];
+    TRY(plan_unroll_pair(compare->run->cx, (const Plan *[]){compare->baseline, compare->candidate},
+                         (Value *const *[]){sample->baseline, sample->candidate}, unrolled));
+    comparison->baseline = unrolled[0].plan;
+    comparison->candidate = unrolled[1].plan;
+    TRY(untested_note(compare->run, &unrolled[0], &compare->bodies_run));
+    return untested_note(compare->run, &unrolled[1], &compare->bodies_run);
 }
 
 static Status judge_outputs(Compare *compare, Attempt *attempt) {
@@ -55,8 +58,7 @@ static Status attempt_run(Compare *compare, Attempt *attempt) {
                              .reproduce = options->reproducer != NULL,
                              .tell = tell_run,
                              .listener = run};
-    TRY(unroll(compare, compare->baseline, sample->baseline, &comparison.baseline));
-    TRY(unroll(compare, compare->candidate, sample->candidate, &comparison.candidate));
+    TRY(unroll(compare, sample, &comparison));
     TRY(blame_compare(run->cx, &comparison, &attempt->findings));
     VEC_EACH (warning, &attempt->findings.warnings)
         TRY(report_warn(&run->report, &run->cx->err, "%s", *warning));

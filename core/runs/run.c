@@ -20,14 +20,12 @@ static Status find_result(Ctx *cx, const Plan *plan, const Options *options, int
 
 static Status save_result(Run *run, const Plan *plan, Value *const *inputs) {
     Ctx *cx = run->cx;
-    Unrolled unrolled;
     CLEANUP(store_close) Store *store = NULL;
     LOCAL_TEXT(file);
     Value *value;
     int slot;
-    TRY(plan_unroll(cx, plan, inputs, &unrolled));
-    TRY(find_result(cx, unrolled.plan, run->options, &slot));
-    TRY(store_open(cx, unrolled.plan, inputs, cx->heap.limit / 2, &store));
+    TRY(find_result(cx, plan, run->options, &slot));
+    TRY(store_open(cx, plan, inputs, cx->heap.limit / 2, &store));
     TRY(store_get(store, slot, &value));
     if (value->kind != VALUE_TENSOR)
         return UNSUPPORTED(cx, "'%s' is not a tensor, so it has no .npy form", run->options->result);
@@ -50,9 +48,12 @@ static Status run_result(Run *run) {
     if (options->sample >= samples.count)
         return INVALID(run->cx, "there are only %d samples", samples.count);
     const Sample *sample = &samples.items[options->sample];
-    bool of_baseline = baseline && options->side == SIDE_BASELINE;
-    TRY(save_result(run, of_baseline ? baseline : candidate,
-                    of_baseline ? sample->baseline : sample->candidate));
+    Value *const *inputs[] = {sample->baseline, sample->candidate};
+    Unrolled unrolled[2];
+    TRY(baseline ? plan_unroll_pair(run->cx, (const Plan *[]){baseline, candidate}, inputs, unrolled)
+                 : plan_unroll(run->cx, candidate, inputs[1], &unrolled[1]));
+    int side = baseline && options->side == SIDE_BASELINE ? 0 : 1;
+    TRY(save_result(run, unrolled[side].plan, inputs[side]));
     return report_conclude(&run->report, NULL, true, "The result was saved.", &run->cx->err);
 }
 

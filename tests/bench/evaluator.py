@@ -15,11 +15,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import models
 import numpy as np
 import onnxruntime
-from measure import BINARY
 from onnx import numpy_helper
+
+import models
+from measure import BINARY
 
 VARIANTS = ("base", "float16", "int8")
 

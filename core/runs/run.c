@@ -40,6 +40,8 @@ static Status run_result(Run *run) {
     Samples samples;
     if (options->kind == RUN_EINSUM || !options->save)
         return INVALID(run->cx, "a result can be recomputed only for a model, and needs save");
+    if (options->against != AGAINST_NOTHING && options->side == SIDE_CANDIDATE)
+        return UNSUPPORTED(run->cx, "onnxruntime's results are not recomputed; the baseline side has ours");
     if (options->kind == RUN_COMPARE)
         TRY(run_load(run, "baseline", options->baseline, 0, &baseline));
     TRY(run_load(run, baseline ? "candidate" : "model", baseline ? options->candidate : options->model, 0,
@@ -69,7 +71,7 @@ static Status run_kind(Run *run) {
     case RUN_COMPARE:
         return options->mode == MODE_NODES ? run_compare_nodes(run) : run_compare(run);
     case RUN_CHECK:
-        return run_check(run);
+        return options->against == AGAINST_NOTHING ? run_check(run) : run_against(run);
     case RUN_TRACE:
         return run_trace(run);
     default:

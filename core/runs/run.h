@@ -28,6 +28,7 @@ int run_exit_status(const Run *run);
 MUST_USE Status run_compare(Run *run);
 MUST_USE Status run_compare_nodes(Run *run);
 MUST_USE Status run_check(Run *run);
+MUST_USE Status run_against(Run *run);
 MUST_USE Status run_trace(Run *run);
 MUST_USE Status run_einsum(Run *run);
 

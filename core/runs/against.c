@@ -1,0 +1,355 @@
+/* A check against onnxruntime. Our evaluator stands for the standard, so it is the expected side. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "eval/stepper.h"
+#include "formats/archive.h"
+#include "model/codec.h"
+#include "runs/compare.h"
+#include "runs/replay.h"
+
+/* Both runtimes' outputs on one sample. */
+typedef struct Round {
+    int sample;
+    Value **ours, **theirs;
+    Judgement *judgements;
+    bool *failing;
+    int first_failing; /* -1 for none */
+    bool identical;
+    double largest;
+} Round;
+
+typedef struct Audit {
+    Run *run;
+    Ctx *cx;
+    const Plan *plan;
+    Samples samples;
+    Text encoded; /* the model as one file; made at first need */
+    Round shown;  /* the first that fails, or else the furthest off */
+    int level;    /* the lowest at which it fails */
+    Attempt attempt;
+    const char *finding; /* a sentence on where the difference arises */
+} Audit;
+
+static void audit_close(Audit *audit) {
+    text_free(&audit->encoded);
+    findings_close(&audit->attempt.findings);
+}
+
+static const char *level_name(int level) {
+    return option_find("ort-level")->choices[level];
+}
+
+static Status open_encoded(Audit *audit, SessionSetup setup, Session **session) {
+    if (!audit->encoded.length)
+        TRY(model_encode(audit->cx, audit->plan->model, &audit->encoded));
+    setup.bytes = (Bytes){(const uint8_t *)audit->encoded.bytes, audit->encoded.length};
+    return session_open(audit->cx, &setup, session);
+}
+
+/* The user's own file, unless it is an archive. */
+static Status open_untouched(Audit *audit, int level, Session **session) {
+    const char *path = audit->run->options->model;
+    Bytes bytes;
+    TRY(ctx_map(audit->cx, path, &bytes));
+    if (archive_recognise(bytes))
+        return open_encoded(audit, (SessionSetup){.level = level}, session);
+    return session_open(audit->cx, &(SessionSetup){path, .level = level}, session);
+}
+
+static Status judge_output(const Audit *audit, Round *round, int k) {
+    Ctx *cx = audit->cx;
+    const ValueInfo *info = audit->plan->outputs[k].info;
+    Judgement *judgement = &round->judgements[k];
+    Tolerance tolerance = options_tolerance(audit->run->options, info->name);
+    LOCAL_TEXT(why);
+    TRY(judge_values(cx, round->ours[k], round->theirs[k], &tolerance, judgement));
+    if (judgement->outcome == OUTCOME_SUCCESS && !judge_declared(cx, &info->type, round->theirs[k], &why)) {
+        judgement->outcome =
+            info->type.dtype == round->theirs[k]->dtype ? OUTCOME_SHAPE_MISMATCH : OUTCOME_TYPE_MISMATCH;
+        NEED(cx, judgement->message = ctx_string(cx, text_string(&why), why.length));
+    }
+    round->failing[k] = judgement->outcome != OUTCOME_SUCCESS;
+    if (round->failing[k] && round->first_failing < 0)
+        round->first_failing = k;
+    round->identical &= judgement->identical;
+    round->largest = MAX(round->largest, judgement->metrics.abs);
+    return OK;
+}
+
+/* Fills in the round, whose `ours` is given. Its values belong to the current scope. */
+static Status round_judge(const Audit *audit, Session *session, Round *round) {
+    Ctx *cx = audit->cx;
+    const Plan *plan = audit->plan;
+    *round = (Round){round->sample, round->ours, .first_failing = -1, .identical = true};
+    NEED(cx, round->theirs = CTX_NEW(cx, Value *, (size_t)plan->output_count));
+    NEED(cx, round->judgements = CTX_NEW(cx, Judgement, (size_t)plan->output_count));
+    NEED(cx, round->failing = CTX_NEW(cx, bool, (size_t)plan->output_count));
+    TRY(session_fetch(cx, session, plan, audit->samples.items[round->sample].candidate,
+                      plan->model->graph.outputs, plan->output_count, round->theirs));
+    for (int k = 0; k < plan->output_count; k++)
+        TRY(judge_output(audit, round, k));
+    return OK;
+}
+
+static Status judge_sample(Audit *audit, Session *session, int sample) {
+    Ctx *cx = audit->cx;
+    CTX_SCOPE(cx);
+    Round round = {sample, CTX_NEW(cx, Value *, (size_t)audit->plan->output_count)};
+    NEED(cx, round.ours);
+    run_tell(audit->run, "running", (double)sample / audit->samples.count);
+    TRY(plan_run(cx, audit->plan, audit->samples.items[sample].candidate, round.ours));
+    TRY(outputs_warn_if_weak(audit->run, audit->plan, round.ours));
+    TRY(round_judge(audit, session, &round));
+    const Round *shown = &audit->shown;
+    if (sample && round.first_failing < 0 && round.largest <= shown->largest &&
+        round.identical >= shown->identical)
+        return OK;
+    audit->shown = round;
+    for (int k = 0; k < audit->plan->output_count; k++)
+        NEED(cx, ctx_keep(cx, round.ours[k]) && ctx_keep(cx, round.theirs[k]));
+    return OK;
+}
+
+static Status judge_samples(Audit *audit) {
+    CLEANUP(session_close) Session *session = NULL;
+    TRY(open_untouched(audit, audit->level, &session));
+    for (int sample = 0; sample < audit->samples.count && audit->shown.first_failing < 0; sample++)
+        TRY(judge_sample(audit, session, sample));
+    return OK;
+}
+
+static Status find_lowest_level(Audit *audit) {
+    for (int level = 0; level < audit->level; level++) {
+        CTX_SCOPE(audit->cx);
+        CLEANUP(session_close) Session *session = NULL;
+        Round round = audit->shown;
+        TRY(open_untouched(audit, level, &session));
+        TRY(round_judge(audit, session, &round));
+        if (round.first_failing >= 0)
+            audit->level = level;
+    }
+    return OK;
+}
+
+static Status save_and_load(Audit *audit, const char *path, const Plan **plan) {
+    CLEANUP(session_close) Session *session = NULL;
+    TRY(open_encoded(audit, (SessionSetup){.level = audit->level, .optimised_path = path}, &session));
+    return run_load(audit->run, "optimised", path, 0, plan);
+}
+
+static Status load_optimised(Audit *audit, const Plan **plan) {
+    Ctx *cx = audit->cx;
+    const char *parent = getenv("TMPDIR");
+    char *folder = ctx_printf(cx, "%s/lockstep-XXXXXX", parent && parent[0] ? parent : "/tmp");
+    NEED(cx, folder);
+    if (!mkdtemp(folder))
+        return FAIL(&cx->err, ERR_IO, "cannot make the folder %s for the optimised graph", folder);
+    const char *path = ctx_printf(cx, "%s/optimised.onnx", folder);
+    Status status = path ? save_and_load(audit, path, plan) : ERR_MEMORY;
+    if (path)
+        unlink(path);
+    rmdir(folder);
+    return status;
+}
+
+/* Optimisation keeps the inputs' names and the outputs' order. */
+static Status pair_ends(const Audit *audit, Comparison *comparison) {
+    Ctx *cx = audit->cx;
+    const Plan *plan = audit->plan, *optimised = comparison->candidate;
+    int *inputs = CTX_NEW(cx, int, (size_t)optimised->input_count);
+    int *outputs = CTX_NEW(cx, int, (size_t)plan->output_count);
+    Value **values = CTX_NEW(cx, Value *, (size_t)optimised->input_count);
+    NEED(cx, inputs && outputs && values);
+    for (int k = 0; k < optimised->input_count; k++) {
+        const char *name = optimised->slots[optimised->inputs[k]].name;
+        while (inputs[k] < plan->input_count && strcmp(plan->slots[plan->inputs[inputs[k]]].name, name) != 0)
+            inputs[k]++;
+        if (inputs[k] == plan->input_count)
+            return INVALID(cx, "the optimised graph has the new input '%s'", name);
+        values[k] = comparison->baseline_inputs[inputs[k]];
+    }
+    if (optimised->output_count != plan->output_count)
+        return INVALID(cx, "the optimised graph has other outputs");
+    for (int k = 0; k < plan->output_count; k++)
+        outputs[k] = k;
+    comparison->candidate_inputs = values;
+    comparison->input_pairs = inputs;
+    comparison->output_pairs = outputs;
+    return OK;
+}
+
+static Status unroll(Ctx *cx, const Plan **plan, Value *const *inputs) {
+    Unrolled unrolled;
+    TRY(plan_unroll(cx, *plan, inputs, &unrolled));
+    *plan = unrolled.plan;
+    return OK;
+}
+
+static void tell_run(const void *run, const char *phase, double share) {
+    run_tell(run, phase, share);
+}
+
+/* Either the optimised graph computes something else, or it is right and one of its kernels is not. */
+static Status blame_optimisation(Audit *audit) {
+    Ctx *cx = audit->cx;
+    const Options *options = audit->run->options;
+    Findings *findings = &audit->attempt.findings;
+    const Plan *optimised = NULL;
+    TRY(load_optimised(audit, &optimised));
+    Comparison comparison = {audit->plan,
+                             optimised,
+                             audit->samples.items[audit->shown.sample].candidate,
+                             .tolerance = {options->atol, options->rtol},
+                             .harm_trials = (int)options->harm_trials,
+                             .tell = tell_run,
+                             .listener = audit->run};
+    TRY(pair_ends(audit, &comparison));
+    TRY(unroll(cx, &comparison.baseline, comparison.baseline_inputs));
+    TRY(unroll(cx, &comparison.candidate, comparison.candidate_inputs));
+    TRY(blame_compare(cx, &comparison, findings));
+    Round round = audit->shown;
+    Judgement judgement;
+    int k = round.first_failing;
+    Tolerance tolerance = options_tolerance(options, audit->plan->outputs[k].info->name);
+    TRY(judge_values(cx, round.ours[k], findings->candidate_outputs[k], &tolerance, &judgement));
+    if (judgement.outcome != OUTCOME_SUCCESS) {
+        audit->finding = "The optimised graph, here the candidate, computes something else.";
+        return OK;
+    }
+    findings_close(findings);
+    *findings = (Findings){0};
+    audit->finding = "The optimised graph is right, so the rows and culprits are about how it is run.";
+    return replay_plan(cx, optimised, comparison.candidate_inputs, round.failing, findings);
+}
+
+static Status blame(Audit *audit) {
+    CTX_SCOPE(audit->cx);
+    run_tell(audit->run, "narrowing", 0);
+    TRY(find_lowest_level(audit));
+    if (audit->level > ORT_LEVEL_NONE)
+        return blame_optimisation(audit);
+    return replay_plan(audit->cx, audit->plan, audit->samples.items[audit->shown.sample].candidate,
+                       audit->shown.failing, &audit->attempt.findings);
+}
+
+/* The verdict stands even if its cause cannot be found. */
+static Status blame_or_warn(Audit *audit) {
+    if (blame(audit) == OK)
+        return OK;
+    Error cause = audit->cx->err;
+    return report_warn(&audit->run->report, &audit->cx->err, "The search for the cause stopped early: %s.",
+                       cause.message);
+}
+
+static Status add_output_rows(Audit *audit) {
+    Ctx *cx = audit->cx;
+    const Plan *plan = audit->plan;
+    RowVec *rows = &audit->attempt.findings.rows;
+    if (rows->count && rows->items[rows->count - 1].baseline &&
+        rows->items[rows->count - 1].baseline->kind == ROW_OUTPUT)
+        return OK;
+    for (int k = 0; k < plan->output_count; k++) {
+        Row row = {audit->shown.failing[k] ? '~' : '='};
+        TRY(replay_row(cx, plan, plan->outputs[k].slot, audit->shown.ours[k], audit->shown.theirs[k], &row));
+        NEED(cx, row.baseline = side_of_output(cx, plan, k, row.baseline));
+        NEED(cx, row.candidate = side_of_output(cx, plan, k, row.candidate));
+        TRY(vec_push(rows, row, &cx->err));
+    }
+    return OK;
+}
+
+/* The rows and culprits take the form that they have in a compare, with logic first. */
+static Status report_findings(Audit *audit) {
+    Attempt *attempt = &audit->attempt;
+    Findings *findings = &attempt->findings;
+    RowVec *rows = &audit->run->report.rows;
+    Compare compare = {audit->run, .samples = audit->samples, .attempts = {attempt, 1, 1}, .shown = attempt};
+    attempt->sample = audit->shown.sample;
+    *rows = findings->rows;
+    findings->rows = (RowVec){0};
+    int *places = CTX_NEW(audit->cx, int, findings->culprits.count + 1);
+    NEED(audit->cx, places);
+    NEED(audit->cx, compare.culprits.items = CTX_NEW(audit->cx, Listed, findings->culprits.count));
+    for (int logic = 1; logic >= 0; logic--) {
+        VEC_EACH (culprit, &findings->culprits) {
+            if (cause_is_logic(culprit->cause) != logic)
+                continue;
+            compare.culprits.items[compare.culprits.count++] = (Listed){culprit, attempt->sample, -1};
+            places[culprit - findings->culprits.items + 1] = (int)compare.culprits.count;
+        }
+    }
+    VEC_EACH (row, rows)
+        row->culprit = places[row->culprit];
+    return compare_report(&compare);
+}
+
+static void summarise_failure(const Audit *audit, const char *version, Text *text) {
+    const Round *round = &audit->shown;
+    text_printf(text, "Output '%s' differs in onnxruntime %s",
+                audit->plan->outputs[round->first_failing].info->name, version);
+    if (audit->samples.count > 1)
+        text_printf(text, " on %s", audit->samples.items[round->sample].label);
+    if (audit->level == ORT_LEVEL_NONE)
+        text_add(text, ", even without optimisations.");
+    else
+        text_printf(text, ", from optimisation level '%s' on.", level_name(audit->level));
+    if (audit->finding)
+        text_printf(text, " %s", audit->finding);
+    const Culprit *first = NULL;
+    VEC_EACH (culprit, &audit->attempt.findings.culprits)
+        if (!first || culprit->reaches_output > first->reaches_output)
+            first = culprit;
+    if (first)
+        text_printf(text, " Cause: %s", first->message);
+}
+
+static Status audit_conclude(const Audit *audit, const char *version) {
+    Report *report = &audit->run->report;
+    Error *err = &audit->cx->err;
+    const Round *round = &audit->shown;
+    const char *asked = level_name((int)audit->run->options->ort_level);
+    bool passed = round->first_failing < 0;
+    for (int k = 0; k < audit->plan->output_count; k++) {
+        json_t *entry = judgement_json(audit->plan->outputs[k].info->name, &round->judgements[k]);
+        TRY(json_push(json_object_get(report->head, "outputs"), entry, err));
+        TRY(json_put(entry, "sample", json_integer(round->sample), err));
+    }
+    TRY(json_put(report->head, "onnxruntime",
+                 json_pack("{so ss so}", "version", json_text(version), "level", asked,
+                           "lowest_failing_level", json_text(passed ? NULL : level_name(audit->level))),
+                 err));
+    LOCAL_TEXT(summary);
+    if (!passed)
+        summarise_failure(audit, version, &summary);
+    else
+        text_printf(&summary,
+                    "onnxruntime %s agrees at optimisation level '%s': the largest difference is %.3g.",
+                    version, asked, round->largest);
+    TRY(text_status(&summary, err));
+    const char *verdict = round->identical ? "identical" : "close";
+    return report_conclude(report, passed ? verdict : "different", passed, text_string(&summary), err);
+}
+
+Status run_against(Run *run) {
+    const Options *options = run->options;
+    const char *version = NULL;
+    CLEANUP(audit_close)
+    Audit audit = {run, run->cx, .shown.first_failing = -1, .level = (int)options->ort_level};
+    if (options->expected.count || options->references.count)
+        return INVALID(run->cx,
+                       "'against' judges a runtime, and 'expected' and 'references' judge the model; "
+                       "make two checks");
+    TRY(onnxruntime_version(run->cx, &version));
+    TRY(run_load(run, "model", options->model, 0, &audit.plan));
+    if (audit.plan->output_count == 0)
+        return report_conclude(&run->report, "different", false, "No output was compared.", &run->cx->err);
+    TRY(samples_prepare(run, NULL, audit.plan, &audit.samples));
+    TRY(judge_samples(&audit));
+    if (audit.shown.first_failing >= 0)
+        TRY(blame_or_warn(&audit));
+    TRY(add_output_rows(&audit));
+    TRY(report_findings(&audit));
+    return audit_conclude(&audit, version);
+}

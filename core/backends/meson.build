@@ -10,7 +10,11 @@ foreach root : get_option('onnxruntime').disabled() ? [] : onnxruntime_roots
   foreach folder : ['include', 'include/onnxruntime', 'include/onnxruntime/core/session']
     if not onnxruntime_dep.found() and fs.is_file(root / folder / 'onnxruntime_c_api.h')
       message('onnxruntime: found in', root)
+      # libarchive brings the system's libstdc++ into the process first, and conda-forge's build needs
+      # its own newer one. Only the old kind of search path also applies to what libraries load.
+      own_libstdcxx = fs.is_file(root / 'lib/libstdc++.so.6')
       onnxruntime_dep = declare_dependency(
+        link_args: own_libstdcxx ? ['-Wl,--disable-new-dtags', '-Wl,-rpath,' + root / 'lib'] : [],
         compile_args: ['-isystem' + root / folder,
                        '-DONNXRUNTIME_LIBRARY="@0@"'.format(root / 'lib/libonnxruntime.so')],
         dependencies: cc.find_library('dl', required: false))

@@ -27,11 +27,13 @@ static Status library_load(Ctx *cx, const OrtApiBase **base) {
     const char *chosen = getenv("LOCKSTEP_ONNXRUNTIME");
     bool by_user = chosen && chosen[0];
     void *library = dlopen(by_user ? chosen : ONNXRUNTIME_LIBRARY, RTLD_NOW);
-    if (!library && !by_user)
-        library = dlopen("libonnxruntime.so.1", RTLD_NOW);
-    if (!library)
-        return UNSUPPORTED(cx, "cannot load onnxruntime (%s); set LOCKSTEP_ONNXRUNTIME to its library's path",
-                           dlerror());
+    if (!library) {
+        Status failure = UNSUPPORTED(
+            cx, "cannot load onnxruntime (%s); set LOCKSTEP_ONNXRUNTIME to its library's path", dlerror());
+        library = by_user ? NULL : dlopen("libonnxruntime.so.1", RTLD_NOW);
+        if (!library)
+            return failure;
+    }
     const OrtApiBase *(*get_base)(void) = (const OrtApiBase *(*)(void))dlsym(library, "OrtGetApiBase");
     *base = get_base ? get_base() : NULL;
     if (!*base)

@@ -187,6 +187,7 @@ static Status judge_leaf(Judge *judge, Leaf leaf) {
     judge->count += leaf.got->count;
     if (value_identical(leaf.expected, leaf.got))
         return OK;
+    judge->judgement->identical = false;
     Worst worst = {.gap = -1};
     if (dtype_is_float(leaf.got->dtype))
         judge_floats(judge, &leaf, &worst);
@@ -199,6 +200,7 @@ static Status judge_leaf(Judge *judge, Leaf leaf) {
 /* Ends the judgement on a difference of structure, which no tolerance excuses. */
 PRINTF_LIKE(3, 4) static Status judge_refuse(Judge *judge, Outcome outcome, const char *format, ...) {
     judge->judgement->outcome = outcome;
+    judge->judgement->identical = false;
     judge->judgement->least_atol = judge->judgement->least_tolerance = INFINITY;
     va_list args;
     va_start(args, format);
@@ -321,10 +323,11 @@ static void judge_conclude(Judge *judge) {
 static Status judge_known(Judge *judge, Value *expected, Value *got) {
     Ctx *cx = judge->cx;
     Judgement *judgement = judge->judgement;
-    judgement->identical = value_identical(expected, got);
+    judgement->identical = true; /* until a part differs; the order of a map's keys is no difference */
     if (judge->tolerance->post_processing) {
+        const Value *unclamped = got;
         NEED(cx, got = value_clamped(cx, got));
-        judgement->identical &= value_identical(expected, got);
+        judgement->identical = value_identical(unclamped, got);
     }
     TRY(judge_value(judge, expected, got));
     judgement->measured = judgement->outcome != OUTCOME_SHAPE_MISMATCH && metrics_possible(expected, got);

@@ -66,7 +66,7 @@ Status culprit_record(Inquiry *inquiry) {
     text_add(&inquiry->message, ".");
     TRY(text_status(&inquiry->message, &cx->err));
     NEED(cx, culprit->message = ctx_string(cx, inquiry->message.bytes, inquiry->message.length));
-    bool proved = inquiry->proved && culprit->candidate.focus;
+    bool proved = inquiry->proved && !step_moves(&search->plan->steps[inquiry->core.items[0]]);
     TRY(blamed_fill(cx, search->plan, &inquiry->stretches->candidate, proved && inquiry->core.count > 1,
                     &culprit->candidate));
     TRY(blamed_fill(cx, search->baseline.plan, &inquiry->stretches->baseline, false, &culprit->baseline));
@@ -95,6 +95,8 @@ Status culprit_convict(Search *search, const Swap *swap) {
     TRY(stretches_collect(search, swap->slot, swap->base, false, &stretches));
     TRY(stretches_replay(search, &stretches, swap, &(Replay){0}, &distance));
     TRY(inquiry_open(&inquiry, search, &stretches, swap, distance));
+    if (distance == 0 && shape_equal(&swap->shape, &search->links[swap->slot].shape))
+        return link_substitute(search, swap, MATCH_VALUE);
     TRY(precision_explains(&inquiry, &by_precision));
     if (by_precision) /* it is ranked with the other losses of precision */
         return link_substitute(search, swap, MATCH_SIBLING);

@@ -31,7 +31,10 @@ static void describe_source(const Plan *plan, int slot, Text *text) {
     for (int source; (source = slot_moved_from(plan, slot)) >= 0;)
         slot = source;
     if (slot_step(plan, slot)) {
-        text_add(text, "the result of ");
+        if (slot_step(plan, slot)->output_count > 1)
+            text_printf(text, "result %d of ", slot_position(plan, slot));
+        else
+            text_add(text, "the result of ");
         step_describe(slot_step(plan, slot), text);
     } else {
         text_printf(text, "'%s'", plan->slots[slot].name);
@@ -340,6 +343,9 @@ Status explain_by_outline(Inquiry *inquiry) {
     inquiry->culprit.candidate.focus = inquiry->culprit.baseline.focus = NULL;
     if (by_weight) {
         text_add(&inquiry->message, " computes with other constants than the baseline");
+    } else if (base_step && step_moves(step) && !step_moves(base_step)) {
+        text_add(&inquiry->message, " only passes its input on, where the baseline computes ");
+        list_operators(base_plan, &inquiry->base_core, &inquiry->message);
     } else if (!same_operators) {
         text_add(&inquiry->message, ": the candidate computes ");
         list_operators(plan, &inquiry->core, &inquiry->message);

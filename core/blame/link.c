@@ -147,3 +147,10 @@ Status link_substitute(Search *search, const Swap *swap, Match match) {
     link.local = NULL;
     return link_set(search, swap->slot, link, own);
 }
+
+bool link_has_no_effect(const Search *search, const Step *step, int slot) {
+    EACH_INPUT (input, step)
+        if (search->links[slot].match == MATCH_VALUE && link_root(search, input) == link_root(search, slot))
+            return true;
+    return false;
+}

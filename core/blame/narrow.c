@@ -127,11 +127,24 @@ static Status try_inner_pair(Narrowing *narrowing, int slot, int base) {
     return OK;
 }
 
+/* Whether the baseline's stretch makes the same value with the same operator. */
+static bool is_accounted_for(const Narrowing *narrowing, int slot) {
+    const Search *search = narrowing->search;
+    VEC_EACH (index, &narrowing->stretches->baseline.steps) {
+        const Step *base_step = &search->baseline.plan->steps[*index];
+        EACH_OUTPUT (base, base_step)
+            if (link_is_like(search, slot, base) &&
+                step_same_operator(base_step, slot_step(search->plan, slot)))
+                return true;
+    }
+    return false;
+}
+
 static Status try_inner_slot(Narrowing *narrowing, int slot) {
     const Search *search = narrowing->search;
     const Plan *plan = search->baseline.plan;
     /* A wrong weight is the fault of the step that uses it, and a move is blamed only for its own doing. */
-    if (slot == narrowing->swap->slot || search->roles[slot].weight >= 0)
+    if (slot == narrowing->swap->slot || search->roles[slot].weight >= 0 || is_accounted_for(narrowing, slot))
         return OK;
     VEC_EACH (index, &narrowing->stretches->baseline.steps)
         EACH_OUTPUT (base, &plan->steps[*index])
@@ -160,7 +173,32 @@ static bool is_narrow(const Search *search, const Swap *swap) {
     return true;
 }
 
-Status narrow_swap(Search *search, Swap *swap) {
+/* A step that hands its input on unchanged may be all that is left of a node, so it belongs to the culprit.
+ */
+static Status slide_over_no_ops(Search *search, Swap *swap) {
+    const Plan *plan = search->plan;
+    for (;;) {
+        CTX_SCOPE(search->cx);
+        const Step *only = NULL;
+        int readers = plan->slots[swap->slot].is_output;
+        EACH_READER (reader, plan, swap->slot)
+            if (!(step_flags(&plan->steps[*reader]) & OP_SHAPE_ONLY) && !readers++)
+                only = &plan->steps[*reader];
+        int next = readers == 1 && only ? only->outputs[0] : -1;
+        if (next < 0 || !search->links[next].done || only->forwards ||
+            slot_moved_from(plan, next) != swap->slot)
+            return OK;
+        Value *before, *after;
+        TRY(store_get(search->store, swap->slot, &before));
+        TRY(store_get(search->store, next, &after));
+        if (!value_identical(before, after) || !shape_equal(&swap->shape, &after->shape) ||
+            only->node->attr_count)
+            return OK;
+        swap->slot = next;
+    }
+}
+
+static Status narrow_within(Search *search, Swap *swap) {
     if (is_narrow(search, swap))
         return OK;
     LOCAL_STRETCHES(stretches);
@@ -181,4 +219,9 @@ Status narrow_swap(Search *search, Swap *swap) {
     if (departure.count > 1 && departure.slot != swap->slot)
         *swap = (Swap){departure.slot, departure.base, .shape = search->links[departure.slot].shape};
     return OK;
+}
+
+Status narrow_swap(Search *search, Swap *swap) {
+    TRY(narrow_within(search, swap));
+    return slide_over_no_ops(search, swap);
 }

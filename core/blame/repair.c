@@ -48,7 +48,9 @@ typedef Status (*Repair)(Inquiry *inquiry, const Step *step);
 
 static Status for_each_step(Inquiry *inquiry, Repair repair) {
     const Search *search = inquiry->search;
-    VEC_EACH (index, &inquiry->stretches->candidate.steps) {
+    const IntVec *steps = &inquiry->stretches->candidate.steps;
+    for (size_t left = steps->count; left && inquiry->core.count; left--) {
+        const int *index = &steps->items[left - 1];
         const Step *step = &search->plan->steps[*index];
         bool counts = list_holds(&inquiry->core, *index) ||
                       (step->outputs[0] >= 0 && search->roles[step->outputs[0]].live);

@@ -124,6 +124,9 @@ MUST_USE Status link_substitute(Search *search, const Swap *swap, Match match);
 MUST_USE Status swap_value(Search *search, const Swap *swap, Value **value);
 double dtype_tolerance(DType dtype);
 
+/* Whether a step merely hands on one of its inputs, where the baseline has no such step. */
+bool link_has_no_effect(const Search *search, const Step *step, int slot);
+
 /* match.c: links the initializers and inputs, or the results of a step whose inputs are done. */
 MUST_USE Status match_sources(Search *search);
 MUST_USE Status match_step(Search *search, const Step *step);

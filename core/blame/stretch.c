@@ -42,14 +42,6 @@ static bool starts_have_root(const Search *search, const Stretch *candidate, int
     return false;
 }
 
-/* Whether a step merely hands on one of its inputs, where the baseline has no such step. */
-static bool has_no_effect(const Search *search, const Step *step, int slot) {
-    EACH_INPUT (input, step)
-        if (search->links[slot].match == MATCH_VALUE && link_root(search, input) == link_root(search, slot))
-            return true;
-    return false;
-}
-
 /* Moves belong to the stretch even when they match, since a wrong one matches in another layout. */
 static bool lies_inside(const Collector *collector, int slot) {
     const Search *search = collector->search;
@@ -61,7 +53,7 @@ static bool lies_inside(const Collector *collector, int slot) {
         if (link->match == MATCH_SUBSTITUTE)
             return false;
         return !link_matched(link) || list_holds(&collector->inside, slot) ||
-               (collector->roles[slot].live && (step_moves(step) || has_no_effect(search, step, slot) ||
+               (collector->roles[slot].live && (step_moves(step) || link_has_no_effect(search, step, slot) ||
                                                 (collector->wide && link->like < 0)));
     }
     int root = baseline_root(&search->baseline, slot), source = slot_moved_from(collector->plan, slot);

@@ -226,12 +226,13 @@ static Status trial_save(Trial *trial, int slot) {
 static int evidence_of(const Trial *trial, const Step *step, int slot) {
     const Search *search = trial->lineup->search;
     const Link *link = &search->links[slot];
-    if (search->goals[slot] >= 0 && !link_misses_goal(search, slot))
-        return ENOUGH_EVIDENCE;
+
     /* A step that changes the substitute only slightly is itself the end of the stretch. */
     if (link->match == MATCH_VALUE && link->distance > 0 && !step_moves(step) &&
         link_root(search, slot) == link_root(search, trial->swap->slot))
         return REFUTED;
+    if (search->goals[slot] >= 0 && !link_misses_goal(search, slot))
+        return ENOUGH_EVIDENCE;
     if (!link_matched(link) || !search->roles[slot].live || step_moves(step) ||
         link->base <= trial->swap->base || search->claims[link_root(search, slot)] > 1)
         return 0;

@@ -14,4 +14,5 @@ core_sources += files(
   'store.c',
   'structure.c',
   'unroll.c',
+  'unroll_pair.c',
 )

@@ -19,6 +19,7 @@ typedef struct Planner {
     Text missing_text;
     bool reordered;
     size_t nodes_planned;
+    size_t *function_sizes; /* in nodes once inlined, plus 1; 0 if not yet counted */
 } Planner;
 
 /* One graph or function body being bound. */
@@ -70,6 +71,48 @@ static Status planner_index(Planner *planner) {
         const Function *function = &planner->model->functions[k];
         TRY(table_set(&planner->functions, operator_key(function->domain, function->name, function->overload),
                       k, &cx->err));
+    }
+    return OK;
+}
+
+static Status fail_too_deep(Ctx *cx, const Function *function) {
+    return FAIL(&cx->err, ERR_LIMIT,
+                "functions and subgraphs nest over %d deep; does function '%s' call itself?", DEEPEST_NESTING,
+                function ? function->name : "");
+}
+
+static Status fail_too_many(Ctx *cx) {
+    return FAIL(&cx->err, ERR_LIMIT, "with its functions inlined the model has over %d nodes", MOST_STEPS);
+}
+
+static Status graph_measure(Planner *planner, const Graph *graph, int depth, size_t *size);
+
+static Status function_measure(Planner *planner, int index, int depth, size_t *size) {
+    const Function *function = &planner->model->functions[index];
+    if (depth > DEEPEST_NESTING)
+        return fail_too_deep(planner->cx, function);
+    if (!planner->function_sizes[index]) {
+        size_t own = 1;
+        TRY(graph_measure(planner, &function->body, depth, &own));
+        planner->function_sizes[index] = own;
+    }
+    *size += planner->function_sizes[index] - 1;
+    return OK;
+}
+
+/* Counts the nodes before any is made, since a few functions that call each other twice make billions. */
+static Status graph_measure(Planner *planner, const Graph *graph, int depth, size_t *size) {
+    for (int n = 0; n < graph->node_count; n++) {
+        const Node *node = &graph->nodes[n];
+        int function =
+            table_get(&planner->functions, operator_key(node->domain, node->op_type, node->overload));
+        if (function >= 0)
+            TRY(function_measure(planner, function, depth + 1, size));
+        for (int k = 0; k < node->attr_count; k++)
+            if (node->attrs[k].kind == ATTR_GRAPH && !node->attrs[k].reference)
+                TRY(graph_measure(planner, node->attrs[k].graph, depth + 1, size));
+        if (++*size > MOST_STEPS)
+            return fail_too_many(planner->cx);
     }
     return OK;
 }
@@ -226,9 +269,8 @@ static Status bind_operator(const Scope *scope, Step *step) {
 
 static Status bind_node(Scope *scope, const Graph *graph, const Node *node) {
     Ctx *cx = scope->planner->cx;
-    if (++scope->planner->nodes_planned > MOST_STEPS)
-        return FAIL(&cx->err, ERR_LIMIT, "with its functions inlined the model has over %d nodes",
-                    MOST_STEPS);
+    if (++scope->planner->nodes_planned > MOST_STEPS) /* graphs passed as attributes escape graph_measure */
+        return fail_too_many(cx);
     int opset = opsets_version(scope->opsets, node->domain);
     Step step = {.opset = opset ? opset : opsets_version(&scope->planner->model->opsets, node->domain),
                  .path = scope->path,
@@ -259,9 +301,7 @@ static Status bind_node(Scope *scope, const Graph *graph, const Node *node) {
 static Status bind_nodes(Scope *scope, const Graph *graph) {
     Ctx *cx = scope->planner->cx;
     if (scope->depth > DEEPEST_NESTING)
-        return FAIL(&cx->err, ERR_LIMIT,
-                    "functions and subgraphs nest over %d deep; does function '%s' call itself?",
-                    DEEPEST_NESTING, scope->function ? scope->function->name : "");
+        return fail_too_deep(cx, scope->function);
     CLEANUP(vec_free) IntVec order = {0};
     TRY(graph_order(cx, graph, &order, &scope->planner->reordered));
     for (int k = 0; k < graph->value_info_count; k++)
@@ -337,6 +377,8 @@ Status plan_build(Ctx *cx, const Model *model, unsigned flags, const Plan **resu
         return UNSUPPORTED(cx, "it uses opset %d, and the newest supported is %d", opset, NEWEST_OPSET);
     Plan *plan;
     TRY(planner_index(&planner));
+    NEED(cx, planner.function_sizes = CTX_NEW(cx, size_t, (size_t)model->function_count));
+    TRY(graph_measure(&planner, &model->graph, 0, &(size_t){0}));
     TRY(plan_graph(&(Scope){&planner, .opsets = &model->opsets}, &model->graph, &(Names){0}, &plan));
     if (must_run && planner.missing.count)
         return UNSUPPORTED(cx, "it needs %s that %s not supported: %s",

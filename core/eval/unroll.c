@@ -1,5 +1,7 @@
 /* Lays control flow flat by running the plan and copying the steps that run. What holds the
  * iterations together is written in standard operators, so any stretch can be saved as a model. */
+#include "eval/unroll.h"
+
 #include "eval/builder.h"
 #include "eval/control.h"
 #include "eval/stepper.h"
@@ -11,16 +13,6 @@ enum {
     GLUE_OPSET = 13,
 };
 
-/* What one execution of a control node did. Two models' have the same key if they are in the same place. */
-typedef struct Decision {
-    uint64_t key;
-    uint64_t form; /* a Scan's axes and directions */
-    int count;     /* of iterations laid flat; 1 for an If */
-    bool which;    /* the branch; for a loop, whether it goes on after those */
-} Decision;
-
-typedef VEC(Decision) Decisions;
-
 typedef struct Unroller {
     Ctx *cx;
     PlanBuilder builder;
@@ -28,7 +20,7 @@ typedef struct Unroller {
     Table constants; /* a body's first initializer in the new plan: all its copies share them */
     Table bodies_run;
     Decisions *decisions;
-    const Table *cuts; /* by a decision's key, the most that may be laid flat */
+    const Table *cuts;
     size_t loop_steps;
     int loop_depth;
     bool failed; /* the model did, so no more values are known */
@@ -473,8 +465,8 @@ static Status unrolled_finish(Unroller *unroller, const Plan *plan, Unrolled *un
     return OK;
 }
 
-static Status unroll(Ctx *cx, const Plan *plan, Value *const *inputs, const Table *cuts, Decisions *decisions,
-                     Unrolled *unrolled) {
+Status unroll_with_cuts(Ctx *cx, const Plan *plan, Value *const *inputs, const Table *cuts,
+                        Decisions *decisions, Unrolled *unrolled) {
     *unrolled = (Unrolled){plan};
     if (!plan_has_bodies(plan, 0))
         return OK;
@@ -497,46 +489,5 @@ static Status unroll(Ctx *cx, const Plan *plan, Value *const *inputs, const Tabl
 
 Status plan_unroll(Ctx *cx, const Plan *plan, Value *const *inputs, Unrolled *unrolled) {
     CLEANUP(vec_free) Decisions decisions = {0};
-    return unroll(cx, plan, inputs, &(Table){0}, &decisions, unrolled);
-}
-
-static size_t bodies_count(const Plan *plan) {
-    size_t count = 0;
-    for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++)
-        for (int k = 0; k < step->body_count; k++)
-            count += 1 + bodies_count(step->bodies[k]);
-    return count;
-}
-
-/* How much of two control nodes to lay flat; -1 for all. */
-static int decisions_cut(const Decision *a, const Decision *b) {
-    if (a->form != b->form)
-        return 0;
-    if (a->count == b->count && a->which == b->which)
-        return -1;
-    return MAX(0, MIN(a->count, b->count) - 1);
-}
-
-Status plan_unroll_pair(Ctx *cx, const Plan *const plans[2], Value *const *const inputs[2],
-                        Unrolled unrolled[2]) {
-    CLEANUP(vec_free) Decisions first = {0};
-    CLEANUP(vec_free) Decisions second = {0};
-    LOCAL_TABLE(places);
-    LOCAL_TABLE(cuts);
-    TRY(unroll(cx, plans[0], inputs[0], &cuts, &first, &unrolled[0]));
-    TRY(unroll(cx, plans[1], inputs[1], &cuts, &second, &unrolled[1]));
-    /* Places are counted, so they mean nothing if one model has had an If folded away. */
-    if (bodies_count(plans[0]) != bodies_count(plans[1]))
-        return OK;
-    for (size_t k = 0; k < first.count; k++)
-        TRY(table_set(&places, first.items[k].key, (int)k, &cx->err));
-    VEC_EACH (decision, &second) {
-        int other = table_get(&places, decision->key);
-        int cut = other >= 0 ? decisions_cut(&first.items[other], decision) : -1;
-        if (cut >= 0)
-            TRY(table_set(&cuts, decision->key, cut, &cx->err));
-    }
-    for (int side = 0; side < 2 && cuts.count; side++)
-        TRY(unroll(cx, plans[side], inputs[side], &cuts, &first, &unrolled[side]));
-    return OK;
+    return unroll_with_cuts(cx, plan, inputs, &(Table){0}, &decisions, unrolled);
 }

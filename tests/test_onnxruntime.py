@@ -98,7 +98,7 @@ def test_a_faulty_optimisation_is_found(built_in, tmp_path):
     check(tmp_path, model, inputs, "--ort-level", "none", status=0)
     result = check(tmp_path, model, inputs, status=1)
     assert result["onnxruntime"]["lowest_failing_level"] == "basic"
-    assert set(blamed(result)) & {"invert", "multiply"} and "add" not in blamed(result)
+    assert blamed(result, "candidate") == ["invert"] and result["culprits"][0]["nature"] == "logic"
 
 
 def test_a_kernel_that_differs_is_found(built_in, tmp_path):

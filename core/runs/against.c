@@ -191,7 +191,7 @@ static void tell_run(const void *run, const char *phase, double share) {
     run_tell(run, phase, share);
 }
 
-/* Either the optimised graph computes something else, or it is right and one of its kernels is not. */
+/* Either the optimised graph computes something else, or a kernel that it brings in is at fault. */
 static Status blame_optimisation(Audit *audit) {
     Ctx *cx = audit->cx;
     const Options *options = audit->run->options;
@@ -209,19 +209,20 @@ static Status blame_optimisation(Audit *audit) {
     TRY(unroll(cx, &comparison.baseline, comparison.baseline_inputs));
     TRY(unroll(cx, &comparison.candidate, comparison.candidate_inputs));
     TRY(blame_compare(cx, &comparison, findings));
-    Round round = audit->shown;
-    Judgement judgement;
-    int k = round.first_failing;
+    const Round *round = &audit->shown;
+    Judgement faithful;
+    int k = round->first_failing;
     Tolerance tolerance = options_tolerance(options, audit->plan->outputs[k].info->name);
-    TRY(judge_values(cx, round.ours[k], findings->candidate_outputs[k], &tolerance, &judgement));
-    if (judgement.outcome != OUTCOME_SUCCESS) {
+    TRY(judge_values(cx, findings->candidate_outputs[k], round->theirs[k], &tolerance, &faithful));
+    const Culprit *first = findings->culprits.count ? &findings->culprits.items[0] : NULL;
+    if (faithful.outcome == OUTCOME_SUCCESS || (first && cause_is_logic(first->cause))) {
         audit->finding = "The optimised graph, here the candidate, computes something else.";
         return OK;
     }
     findings_close(findings);
     *findings = (Findings){0};
-    audit->finding = "The optimised graph is right, so the rows and culprits are about how it is run.";
-    return replay_plan(cx, optimised, comparison.candidate_inputs, round.failing, findings);
+    audit->finding = "The optimised graph does not explain that, so the rows follow onnxruntime through it.";
+    return replay_plan(cx, optimised, comparison.candidate_inputs, round->failing, findings);
 }
 
 static Status blame(Audit *audit) {

@@ -103,6 +103,11 @@ class Server:
         self.process.kill()
         self.process.wait()
 
+    def restart(self):
+        """Starts it again, once it has ended."""
+        self.process.wait(60)
+        self.start()
+
     __enter__ = start
 
     def __exit__(self, *_):
@@ -148,7 +153,13 @@ class Server:
     def start_endless(self, **fields):
         """The path of a run whose worker is under way."""
         path = self.submit(**endless(), **fields)
-        until(lambda: self.get(path).json().get("progress", {}).get("phase", "starting") != "starting")
+        
+        def under_way():
+            run = self.get(path).json()
+            assert run["finished_at"] is None, run["summary"]
+            return run.get("progress", {}).get("phase", "starting") != "starting"
+
+        until(under_way)
         return path
 
     def pages(self, path, member, **query):

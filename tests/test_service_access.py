@@ -91,8 +91,18 @@ def test_tokens_are_hashed_and_revoking_the_last_opens_nothing(tmp_path):
     assert "no token 9" in refusal("token", "revoke", 9, "--data", server.data)
 
 
-def test_it_does_not_listen_beyond_loopback_without_tokens(tmp_path):
-    assert "--allow-unauthenticated" in refusal("serve", "--listen", "0.0.0.0:0", "--data", tmp_path, timeout=20)
+def test_it_listens_beyond_loopback_only_with_tokens_or_when_told(tmp_path):
+    offline = ["unshare", "-rn"]  # a network of its own, which nothing can reach
+    if subprocess.run([*offline, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("this user cannot make a network namespace")
+    exposed = Server(tmp_path, "--listen", "0.0.0.0:0", prefix=offline)
+    with pytest.raises(AssertionError, match="refusing to listen.*--allow-unauthenticated"), exposed:
+        pass
+    with Server(tmp_path, "--listen", "0.0.0.0:0", "--allow-unauthenticated", prefix=offline) as told:
+        assert told.url.startswith("http://0.0.0.0:")
+    exposed.make_token("read")
+    with exposed:
+        assert exposed.url.startswith("http://0.0.0.0:")
 
 
 @pytest.mark.parametrize(

@@ -36,14 +36,12 @@ def test_a_worker_takes_only_its_own_run_with_it(server, fate, words):
 
 
 def test_a_run_that_the_daemon_dies_with_is_not_tried_for_ever(tmp_path):
-    server = Server(tmp_path).start()
-    path = server.start_endless()
-    for _ in range(4):
-        server.kill()
-        server.start()
-        until(lambda: server.get(path).json()["state"] == "running")
-    server.kill()
-    with server:
+    with Server(tmp_path) as server:
+        path = server.start_endless()
+        for _ in range(5):
+            until(lambda: server.get(path).json()["state"] == "running")
+            server.kill()
+            server.restart()
         assert "not tried again" in server.get(path).json()["summary"]
 
 

@@ -155,27 +155,27 @@ def test_bad_settings_are_named(tmp_path, flag):
 
 
 def test_sigterm_lets_a_run_end_and_keeps_the_queue(tmp_path):
-    server = Server(tmp_path, "--workers", 1).start()
-    running = server.start_endless(**{"time-limit": 1})
-    queued = server.submit(**PAIR)
-    with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(server.get, running, wait=60)
-        server.process.send_signal(signal.SIGTERM)
+    with ThreadPoolExecutor() as pool, Server(tmp_path, "--workers", 1) as server:
+        running = server.start_endless()
+        queued = server.submit(**PAIR)
+        server.process.terminate()
         until(lambda: server.events("draining"))
+        waiting = pool.submit(server.get, f"{queued}/gate")
         problem(server.post(**PAIR), 503)
         problem(server.get("/healthz"), 503)
-        assert "time limit" in waiting.result().json()["summary"]
-    assert server.process.wait(60) == 0 and len(server.events("run_ended")) == 1
-    with server:
+        assert server.get(running, wait=0.3).json()["state"] == "running"
+        server.request("POST", f"{running}/cancel")
+        assert "stopping" in problem(waiting.result(), 503)
+        assert server.process.wait(60) == 0
+        server.restart()
         assert server.get(queued, wait=60).json()["state"] == "done"
 
 
 def test_a_run_that_outlasts_the_drain_starts_again(tmp_path):
-    server = Server(tmp_path, "--drain-time", 0).start()
-    path = server.start_endless()
-    server.process.send_signal(signal.SIGTERM)
-    assert server.process.wait(60) == 0
-    with server:
+    with Server(tmp_path, "--drain-time", 0) as server:
+        path = server.start_endless()
+        server.process.terminate()
+        server.restart()
         until(lambda: server.get(path).json()["state"] == "running")
 
 

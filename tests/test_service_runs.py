@@ -244,8 +244,8 @@ def test_a_bad_model_fails_its_run(server, content, words):
 
 def test_requests_that_are_no_forms_or_routes(server):
     problem(server.request("POST", "/v1/runs", json={}), 415)
-    cut = b'--b\r\nContent-Disposition: form-data; name="baseline"; filename="m"\r\n\r\nabc'
-    multipart = {"Content-Type": "multipart/form-data; boundary=b"}
+    cut = b'--edge\r\nContent-Disposition: form-data; name="baseline"; filename="m"\r\n\r\nabc'
+    multipart = {"Content-Type": "multipart/form-data; boundary=edge"}
     assert "cut short" in problem(server.request("POST", "/v1/runs", headers=multipart, data=cut), 400)
     problem(server.get("/v2/runs"), 404)
     assert server.request("PUT", "/v1/runs").headers["Allow"] == "POST, GET"

@@ -68,16 +68,21 @@ def assert_sound(data):
 
 
 def kill_trial(folder, kills, seed=0):
+    with Server(folder, "--grace", 0) as server:
+        return kill_repeatedly(server, kills, seed)
+
+
+def kill_repeatedly(server, kills, seed):
     """SIGKILL at random moments, while clients upload, wait and delete, and unused blobs are swept."""
-    server = Server(folder, "--grace", 0).start()
     expected = {"small": server.run(baseline=scaler(), candidate=scaler(3)), "large": server.run(**RESNET)}
     accepted, deleted, endings, over = {}, set(), Counter(), threading.Event()
 
     def insist(*request, **headers):
-        while True:
+        def attempt():
             with suppress(*GONE), closing(connect(server)) as connection:
                 return ask(connection, *request, **headers)
-            time.sleep(0.02)
+
+        return until(attempt)
 
     def client(number):
         chance = random.Random(seed * 100 + number)

@@ -11,3 +11,5 @@ os.environ.setdefault("ASAN_OPTIONS", "exitcode=99:allocator_may_return_null=1")
 os.environ.setdefault("UBSAN_OPTIONS", "exitcode=99:halt_on_error=1:print_stacktrace=1")
 
 pytest.register_assert_rewrite("support", "service")
+
+from service import server  # noqa: E402, F401 (a fixture; it must be imported after the lines above)

@@ -1,4 +1,4 @@
-"""A daemon for tests: `with Server(folder) as server`, or import the `server` fixture, which lasts a module."""
+"""A daemon for tests: `with Server(folder) as server`, or the `server` fixture, which lasts a module."""
 
 import hashlib
 import json

@@ -21,3 +21,4 @@ core_sources += files(
   'substitute.c',
   'weights.c',
 )
+core_sources += files('references.c', 'references_faults.c', 'references_pairs.c', 'references_trials.c')

@@ -1,9 +1,11 @@
-/* The check kind of run: one model against expected outputs. */
-#include <string.h>
-
+/* The check kind of run: one model against expected outputs, reference tensors or both. */
+#include "base/checked.h"
+#include "runs/check_references.h"
 #include "runs/inlets.h"
 #include "runs/samples.h"
 #include "runs/tracing.h"
+
+enum { IDENTICAL, CLOSE, DIFFERENT };
 
 /* An output's worst judgement over the samples so far. */
 typedef struct Judged {
@@ -18,12 +20,16 @@ typedef struct Check {
     const Plan *plan;
     Samples samples;
     GivenVec expected;
+    const Held *held; /* by sample; NULL without references */
     Judged *outputs;
-    bool failed; /* the report's rows are then those of the first sample that failed */
+    Text findings; /* on the references */
+    bool inexact;  /* some reference is not matched exactly */
+    bool failed;   /* the report's rows are then those of the first sample that failed */
 } Check;
 
 static void check_close(Check *check) {
     vec_free(&check->expected);
+    text_free(&check->findings);
 }
 
 static Status expected_load(Check *check) {
@@ -38,7 +44,7 @@ static Status expected_load(Check *check) {
 }
 
 static int badness(const Judgement *judgement) {
-    return judgement->outcome != OUTCOME_SUCCESS ? 2 : !judgement->identical;
+    return judgement->outcome != OUTCOME_SUCCESS ? DIFFERENT : judgement->identical ? IDENTICAL : CLOSE;
 }
 
 static Status declared_judge(const Check *check, const Type *declared, const Value *got,
@@ -76,56 +82,94 @@ static Status output_judge(Check *check, int sample, int k, Value *got) {
     return OK;
 }
 
+static bool all_expected(const Check *check, int sample) {
+    for (int k = 0; k < check->plan->output_count; k++)
+        if (!check->expected.count || !check->expected.items[sample].values[k])
+            return false;
+    return true;
+}
+
+static Status sample_judge(Check *check, int sample, References *references, Trace *trace) {
+    Run *run = check->run;
+    Value *const *inputs = check->samples.items[sample].candidate;
+    if (check->held) {
+        const Held *held = &check->held[sample];
+        TRY(references_open(references, check->cx, held->items, held->count, !run->options->best_only));
+        TRY(references_trace(run, check->plan, inputs, references, trace));
+        check->failed |= references_fail(references, all_expected(check, sample));
+        for (int r = 0; r < held->count; r++)
+            check->inexact |= references->placements[r].likeness.distance != 0;
+    } else {
+        TRY(trace_model(run, check->plan, inputs, trace));
+    }
+    for (int k = 0; k < check->plan->output_count; k++)
+        TRY(output_judge(check, sample, k, trace->outputs[k]));
+    return outputs_warn_if_weak(run, check->plan, trace->outputs);
+}
+
 static Status sample_check(Check *check, int sample) {
     Run *run = check->run;
     CTX_SCOPE(check->cx);
-    CLEANUP(trace_close) Trace trace = {"model", run->options->nested};
+    CLEANUP(trace_close) Trace trace = {"model"};
+    LOCAL_REFERENCES(references);
     bool failed_before = check->failed;
-    Status status = trace_model(run, check->plan, check->samples.items[sample].candidate, &trace);
-    for (int k = 0; status == OK && k < check->plan->output_count; k++)
-        status = output_judge(check, sample, k, trace.outputs[k]);
-    if (sample == 0 || status != OK || check->failed != failed_before) {
-        run->report.rows.count = 0;
-        TRY(trace_report_rows(run, &trace));
-    }
+    Status status = sample_judge(check, sample, &references, &trace);
     if (status != OK && check->samples.count > 1)
         error_prefix(&check->cx->err, "'%s'", check->samples.items[sample].label);
+    if (sample > 0 && status == OK && check->failed == failed_before)
+        return OK;
+    run->report.rows.count = 0;
+    TRY(trace_report_rows(run, &trace));
     TRY(status);
-    return outputs_warn_if_weak(run, check->plan, trace.outputs);
+    text_clear(&check->findings);
+    if (check->held && check->samples.count > 1)
+        text_printf(&check->findings, "On '%s', ", check->samples.items[sample].label);
+    if (check->held)
+        TRY(references_report(run, &references, &trace, &check->findings));
+    return json_put(run->report.head, "sample", json_integer(sample), &check->cx->err);
 }
 
-static Status check_conclude(const Check *check) {
-    Ctx *cx = check->cx;
-    Report *report = &check->run->report;
-    LOCAL_TEXT(summary);
-    int compared = 0, worst = 0;
+static Status outputs_report(const Check *check, Text *summary, int *worst) {
+    Error *err = &check->cx->err;
+    json_t *entries = json_object_get(check->run->report.head, "outputs");
     for (int k = 0; k < check->plan->output_count; k++) {
         const Judged *judged = &check->outputs[k];
         const char *name = check->plan->outputs[k].info->name;
         if (!judged->compared)
             continue;
         json_t *entry = judgement_json(name, &judged->judgement);
-        TRY(json_push(json_object_get(report->head, "outputs"), entry, &cx->err));
-        TRY(json_put(entry, "sample", json_integer(judged->sample), &cx->err));
-        compared++;
-        if (badness(&judged->judgement) <= worst)
-            continue;
-        worst = badness(&judged->judgement);
-        if (worst < 2)
-            continue;
-        text_printf(&summary, "Output '%s' differs", name);
-        if (check->samples.count > 1)
-            text_printf(&summary, " on '%s'", check->samples.items[judged->sample].label);
-        text_printf(&summary, ": %s.", judged->judgement.message);
+        TRY(json_push(entries, entry, err));
+        TRY(json_put(entry, "sample", json_integer(judged->sample), err));
+        if (*worst != DIFFERENT && badness(&judged->judgement) == DIFFERENT) {
+            text_printf(summary, "Output '%s' differs", name);
+            if (check->samples.count > 1)
+                text_printf(summary, " on '%s'", check->samples.items[judged->sample].label);
+            text_printf(summary, ": %s.", judged->judgement.message);
+        }
+        *worst = MAX(*worst, badness(&judged->judgement));
     }
-    if (!compared)
-        return report_conclude(report, "different", false, "No output was compared.", &cx->err);
-    if (worst < 2)
-        text_printf(&summary, "%d output%s %s.", compared, compared == 1 ? " is" : "s are",
-                    worst ? "as expected, within tolerance" : "exactly as expected");
-    TRY(text_status(&summary, &cx->err));
+    size_t count = json_array_size(entries);
+    if (count && *worst != DIFFERENT)
+        text_printf(summary, "%zu output%s %s.", count, count == 1 ? " is" : "s are",
+                    *worst == CLOSE ? "as expected, within tolerance" : "exactly as expected");
+    return OK;
+}
+
+static Status check_conclude(const Check *check) {
     static const char *const verdicts[] = {"identical", "close", "different"};
-    return report_conclude(report, verdicts[worst], worst < 2, text_string(&summary), &cx->err);
+    Report *report = &check->run->report;
+    LOCAL_TEXT(summary);
+    int worst = IDENTICAL;
+    TRY(outputs_report(check, &summary, &worst));
+    if (check->findings.length)
+        text_printf(&summary, "%s%s", summary.length ? " " : "", text_string(&check->findings));
+    TRY(text_status(&summary, &check->cx->err));
+    if (!summary.length)
+        return report_conclude(report, verdicts[DIFFERENT], false, "No output was compared.",
+                               &check->cx->err);
+    worst = MAX(worst, check->failed ? DIFFERENT : check->inexact ? CLOSE : IDENTICAL);
+    return report_conclude(report, verdicts[worst], worst != DIFFERENT, text_string(&summary),
+                           &check->cx->err);
 }
 
 Status run_check(Run *run) {
@@ -133,6 +177,7 @@ Status run_check(Run *run) {
     TRY(run_load(run, "model", run->options->model, 0, &check.plan));
     TRY(samples_prepare(run, NULL, check.plan, &check.samples));
     TRY(expected_load(&check));
+    TRY(held_load(run, check.samples.count, &check.held));
     NEED(run->cx, check.outputs = CTX_NEW(run->cx, Judged, (size_t)check.plan->output_count));
     for (int sample = 0; sample < check.samples.count; sample++)
         TRY(sample_check(&check, sample));

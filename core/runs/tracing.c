@@ -51,6 +51,7 @@ static Status trace_steps(Run *run, const Plan *plan, Value *const *inputs, Trac
 Status trace_model(Run *run, const Plan *plan, Value *const *inputs, Trace *trace) {
     Unrolled unrolled = {plan};
     Status status = trace->nested ? plan_unroll(run->cx, plan, inputs, &unrolled) : OK;
+    trace->plan = unrolled.plan;
     if (status == OK)
         status = trace_steps(run, unrolled.plan, inputs, trace);
     if (status != OK)

@@ -2,11 +2,17 @@
 #pragma once
 
 #include "runs/inlets.h"
+#include "runs/usage.h"
 
-typedef struct Generator Generator;
+typedef struct Generator {
+    Run *run;
+    const Inlets *inlets;
+    Usage *usages; /* by inlet */
+} Generator;
 
-/* Studies how the models use their inputs, and checks the options. It lasts until the context closes. */
-MUST_USE Status generator_open(Run *run, const Inlets *inlets, Generator **generator);
+/* Studies how the models use their inputs. Close the generator even if this fails; a zeroed one too. */
+MUST_USE Status generator_open(Generator *generator, Run *run, const Inlets *inlets);
+void generator_close(Generator *generator);
 
 /* Fills each NULL among `values` (by inlet), in keeping with the sizes of the others. The same options
  * and index give the same values, which last until the context closes. Adds "dims" and "variation" to

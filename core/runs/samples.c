@@ -11,7 +11,7 @@ typedef struct Sampler {
     Inlets inlets;
     const Port *ports[SIDES];
     GivenVec shared, own[SIDES];
-    Generator *generator; /* opened at first need */
+    Generator generator; /* opened at first need */
     json_t *records;
 } Sampler;
 
@@ -19,6 +19,7 @@ static void sampler_close(Sampler *sampler) {
     vec_free(&sampler->shared);
     vec_free(&sampler->own[BASELINE]);
     vec_free(&sampler->own[CANDIDATE]);
+    generator_close(&sampler->generator);
     json_decref(sampler->records);
 }
 
@@ -148,10 +149,10 @@ static Status sample_make(Sampler *sampler, int index, Sample *sample) {
     bool gaps = false;
     *sample = (Sample){"no inputs", inlets->plans[BASELINE] ? inputs[BASELINE] : NULL, inputs[CANDIDATE]};
     TRY(values_gather(sampler, index, values, details, &gaps));
-    if (gaps && !sampler->generator)
-        TRY(generator_open(sampler->run, inlets, &sampler->generator));
+    if (gaps && !sampler->generator.run)
+        TRY(generator_open(&sampler->generator, sampler->run, inlets));
     if (gaps)
-        TRY(generator_fill(sampler->generator, index, values, record, details, &sample->label));
+        TRY(generator_fill(&sampler->generator, index, values, record, details, &sample->label));
     const GivenVec *lists[] = {&sampler->own[CANDIDATE], &sampler->own[BASELINE], &sampler->shared};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         sample->label = lists[i]->count ? given_at(lists[i], index)->label : sample->label;
@@ -179,10 +180,10 @@ static json_t *texts_json(const Strings *texts) {
 static Status inputs_record(const Sampler *sampler) {
     static const char *const fills[] = {"random", "ramp", "zeros", "ones"};
     const Options *options = sampler->run->options;
-    json_t *record = json_pack("{s:b, s:I, s:s, s:o, s:o, s:o, s:O}", "generated", sampler->generator != NULL,
-                               "seed", (json_int_t)options->seed, "fill", fills[options->fill], "dim",
-                               texts_json(&options->dim), "range", texts_json(&options->range), "shape",
-                               texts_json(&options->shape), "samples", sampler->records);
+    json_t *record = json_pack(
+        "{s:b, s:I, s:s, s:o, s:o, s:o, s:O}", "generated", sampler->generator.run != NULL, "seed",
+        (json_int_t)options->seed, "fill", fills[options->fill], "dim", texts_json(&options->dim), "range",
+        texts_json(&options->range), "shape", texts_json(&options->shape), "samples", sampler->records);
     return json_put(sampler->run->report.head, "inputs", record, &sampler->cx->err);
 }
 

@@ -1,0 +1,344 @@
+#include "runs/usage.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+enum { MOST_THRESHOLDS = 1 << 16, MOST_WORDS = 1 << 12, ANY_INPUT = -1, LAST_AXIS = -1, BY_ATTRIBUTE = 100 };
+
+/* How much of the input a value still is. Later ones imply the earlier. */
+typedef enum Kinship { STRANGER, DERIVED, SAME_VALUES, SAME_LAYOUT } Kinship;
+
+typedef struct Trail {
+    Kinship kinship;
+    int64_t offset; /* added to the input's values on the way */
+} Trail;
+
+typedef struct Study {
+    Ctx *cx;
+    const Plan *plan;
+    Value *const *known;
+    Trail *trails; /* by slot */
+    Usage *usage;
+    const Type *type;
+} Study;
+
+/* Operators that take indices, lengths or masks: in which input, and the axis of which other one bounds them.
+ */
+static const struct Use {
+    const char *op_type;
+    int input;
+    Role role;
+    int table, axis;
+} uses[] = {
+    {"Gather", 1, ROLE_INDEX, 0, BY_ATTRIBUTE},
+    {"GatherElements", 1, ROLE_INDEX, 0, BY_ATTRIBUTE},
+    {"GatherBlockQuantized", 1, ROLE_INDEX, 0, 0},
+    {"GatherND", 1, ROLE_INDEX, 0, 0},
+    {"Scatter", 1, ROLE_INDEX, 0, BY_ATTRIBUTE},
+    {"ScatterElements", 1, ROLE_INDEX, 0, BY_ATTRIBUTE},
+    {"ScatterND", 1, ROLE_INDEX, 0, 0},
+    {"ArrayFeatureExtractor", 1, ROLE_INDEX, 0, LAST_AXIS},
+    {"NegativeLogLikelihoodLoss", 1, ROLE_INDEX, 0, 1},
+    {"SoftmaxCrossEntropyLoss", 1, ROLE_INDEX, 0, 1},
+    {"RoiAlign", 2, ROLE_INDEX, 0, 0},
+    {"OneHot", 0, ROLE_INDEX, -1},
+    {"EmbedLayerNormalization", 0, ROLE_INDEX, 2, 0},
+    {"EmbedLayerNormalization", 1, ROLE_INDEX, 4, 0},
+    {"EmbedLayerNormalization", 7, ROLE_MASK, -1},
+    {"EmbedLayerNormalization", 8, ROLE_POSITION, 3, 0},
+    {"RotaryEmbedding", 1, ROLE_POSITION, 2, 0}, /* onnxruntime's */
+    {"RotaryEmbedding", 3, ROLE_POSITION, 1, 0}, /* the standard's */
+    {"Attention", 3, ROLE_MASK, -1},
+    {"MultiHeadAttention", 4, ROLE_MASK, -1},
+    {"LSTM", 4, ROLE_LENGTH, 0, 0},
+    {"GRU", 4, ROLE_LENGTH, 0, 0},
+    {"RNN", 4, ROLE_LENGTH, 0, 0},
+    {"DynamicQuantizeLSTM", 4, ROLE_LENGTH, 0, 0},
+    {"ReverseSequence", 1, ROLE_LENGTH, 0, BY_ATTRIBUTE},
+    {"TopK", 1, ROLE_LENGTH, 0, LAST_AXIS},
+    {"Div", 1, ROLE_POSITIVE, -1},
+    {"Mod", 1, ROLE_POSITIVE, -1},
+    {"Pow", 1, ROLE_POSITIVE, -1},
+    {"Loop", 0, ROLE_POSITIVE, -1},
+    {"Range", 1, ROLE_POSITIVE, -1},
+    {"Range", 2, ROLE_POSITIVE, -1},
+    {"Tile", 1, ROLE_POSITIVE, -1},
+    {"ConstantOfShape", 0, ROLE_POSITIVE, -1},
+};
+
+/* Operators whose results hold their inputs' values. */
+static const struct {
+    const char *op_type;
+    int input;
+    Kinship kinship;
+} carriers[] = {
+    {"Identity", 0, SAME_LAYOUT},  {"Cast", 0, SAME_LAYOUT},
+    {"CastLike", 0, SAME_LAYOUT},  {"Reshape", 0, SAME_VALUES},
+    {"Flatten", 0, SAME_VALUES},   {"Squeeze", 0, SAME_VALUES},
+    {"Unsqueeze", 0, SAME_VALUES}, {"Transpose", 0, SAME_VALUES},
+    {"Expand", 0, SAME_VALUES},    {"Tile", 0, SAME_VALUES},
+    {"Slice", 0, SAME_VALUES},     {"Split", 0, SAME_VALUES},
+    {"Gather", 0, SAME_VALUES},    {"Concat", ANY_INPUT, SAME_VALUES},
+    {"Where", 1, SAME_VALUES},     {"Where", 2, SAME_VALUES},
+    {"Pad", 0, SAME_VALUES},       {"Clip", 0, SAME_VALUES},
+};
+
+bool name_has(const char *name, const char *word) {
+    return strcasestr(name, word) != NULL;
+}
+
+void usage_free(Usage *usage) {
+    vec_free(&usage->thresholds);
+    vec_free(&usage->words);
+    vec_free(&usage->numbers);
+}
+
+static bool is_op(const Step *step, const char *op_type) {
+    return strcmp(step->node->op_type, op_type) == 0;
+}
+
+/* NULL unless it is known to be a tensor of some rank. */
+static const Value *operand(const Study *study, const Step *step, int input) {
+    int slot = input >= 0 && input < step->input_count ? step->inputs[input] : -1;
+    const Value *value = slot < 0 ? NULL : study->known[slot];
+    return value && value->kind == VALUE_TENSOR && value->shape.rank >= 0 ? value : NULL;
+}
+
+static bool scalar_operand(const Study *study, const Step *step, int input, double *number) {
+    const Value *value = operand(study, step, input);
+    if (!value || value->count != 1 || !dtype_in(value->dtype, TYPES_NUMBER))
+        return false;
+    *number = tensor_get(value, 0);
+    return fabs(*number) < 0x1p40;
+}
+
+static int64_t int_attr(const Step *step, const char *name, int64_t fallback) {
+    const Attr *attr = node_attr(step->node, name);
+    return attr && attr->kind == ATTR_INT ? attr->i : fallback;
+}
+
+static void bound_lower(Usage *usage, int64_t bound) {
+    if (!dim_known(bound))
+        usage->extent = bound;
+    else if (bound > 0 && (!usage->bound || bound < usage->bound))
+        usage->bound = bound;
+}
+
+static void use_note(const Study *study, const Step *step, const struct Use *use, Trail trail) {
+    Usage *usage = study->usage;
+    /* What arithmetic has done to an index is not known, so only the smallest values are safe. */
+    if (trail.kinship == DERIVED) {
+        if (use->role == ROLE_INDEX && usage->role <= ROLE_INDEX) {
+            usage->role = ROLE_INDEX;
+            usage->doubtful = true;
+        }
+        return;
+    }
+    usage->role = MAX(usage->role, use->role);
+    double depth;
+    if (is_op(step, "OneHot") && scalar_operand(study, step, 1, &depth))
+        bound_lower(usage, (int64_t)depth);
+    const Value *table = operand(study, step, use->table);
+    int64_t first =
+        use->axis != BY_ATTRIBUTE ? use->axis : int_attr(step, "axis", int_attr(step, "time_axis", 0));
+    if (!table || first < -table->shape.rank || first >= table->shape.rank)
+        return;
+    first += first < 0 ? table->shape.rank : 0;
+    const Value *indices = operand(study, step, use->input);
+    bool tuples = name_has(step->node->op_type, "rND") && indices && indices->shape.rank;
+    int64_t axes = tuples ? indices->shape.dims[indices->shape.rank - 1] : 1;
+    for (int64_t axis = first; axis < table->shape.rank && axis < first + MIN(MAX(axes, 1), MAX_RANK);
+         axis++) {
+        int64_t size = table->shape.dims[axis];
+        bound_lower(usage, dim_known(size) ? size - trail.offset : size);
+    }
+}
+
+static Status threshold_add(const Study *study, int64_t feature, double value) {
+    if (!isfinite(value) || study->usage->thresholds.count == MOST_THRESHOLDS)
+        return OK;
+    return vec_push(&study->usage->thresholds, ((Threshold){feature, value}), &study->cx->err);
+}
+
+static Status trees_note(const Study *study, const Node *node, Kinship kinship) {
+    const Attr *features = node_attr(node, "nodes_featureids"), *modes = node_attr(node, "nodes_modes");
+    const Attr *missing = node_attr(node, "nodes_missing_value_tracks_true"), *splits = NULL;
+    static const char *const split_names[] = {"nodes_values", "nodes_values_as_tensor", "nodes_splits"};
+    for (size_t i = 0; i < COUNT_OF(split_names) && !splits; i++)
+        splits = node_attr(node, split_names[i]);
+    if (!features || features->kind != ATTR_INTS || !splits)
+        return OK;
+    const Tensor *tensor =
+        splits->kind == ATTR_TENSOR && dtype_is_float(splits->tensor->dtype) ? splits->tensor : NULL;
+    size_t count = MIN(features->count, tensor                        ? tensor->count
+                                        : splits->kind == ATTR_FLOATS ? splits->count
+                                                                      : 0);
+    study->usage->in_trees = true;
+    for (size_t i = 0; i < count; i++) {
+        if (modes && modes->kind == ATTR_STRINGS && i < modes->count &&
+            strcmp(modes->strings[i].bytes, "LEAF") == 0)
+            continue;
+        study->usage->takes_nan |=
+            missing && missing->kind == ATTR_INTS && i < missing->count && missing->ints[i];
+        TRY(threshold_add(study, kinship == SAME_LAYOUT ? MAX(features->ints[i], -1) : -1,
+                          tensor ? tensor_get(tensor, i) : splits->floats[i]));
+    }
+    return OK;
+}
+
+static Status vocabulary_note(const Study *study, const Node *node) {
+    static const char *const names[] = {"pool_strings",    "cats_strings",      "keys_strings",
+                                        "classes_strings", "string_vocabulary", "cats_int64s",
+                                        "keys_int64s",     "int64_vocabulary"};
+    Usage *usage = study->usage;
+    for (size_t n = 0; n < COUNT_OF(names); n++) {
+        const Attr *attr = node_attr(node, names[n]);
+        for (size_t i = 0; attr && i < MIN(attr->count, (size_t)MOST_WORDS); i++) {
+            if (attr->kind == ATTR_STRINGS)
+                TRY(vec_push(&usage->words, attr->strings[i], &study->cx->err));
+            if (attr->kind == ATTR_INTS)
+                TRY(vec_push(&usage->numbers, attr->ints[i], &study->cx->err));
+        }
+        usage->is_text |= attr && n == 0;
+    }
+    return OK;
+}
+
+static void sizes_note(const Study *study, const Step *step) {
+    const Value *weight = operand(study, step, 1);
+    int rank = study->type->shape.rank;
+    if (!weight || rank < 2 || !shape_known(&weight->shape))
+        return;
+    const int64_t *dims = weight->shape.dims;
+    if ((is_op(step, "Conv") || is_op(step, "FusedConv")) && weight->shape.rank == rank)
+        study->usage->sizes[1] = dim_mul(dims[1], int_attr(step, "group", 1));
+    else if (is_op(step, "MatMul") && weight->shape.rank == 2)
+        study->usage->sizes[rank - 1] = dims[0];
+    else if (is_op(step, "Gemm") && weight->shape.rank == 2 && !int_attr(step, "transA", 0))
+        study->usage->sizes[1] = dims[int_attr(step, "transB", 0) != 0];
+}
+
+static Status reading_note(const Study *study, const Step *step, int input, Trail trail) {
+    const char *op_type = step->node->op_type;
+    DType dtype = study->type->dtype;
+    bool counting = dtype_in(dtype, TYPES_INTEGER);
+    for (size_t u = 0; u < COUNT_OF(uses); u++)
+        if (counting && uses[u].input == input && is_op(step, uses[u].op_type))
+            use_note(study, step, &uses[u], trail);
+    TRY(vocabulary_note(study, step->node));
+    study->usage->convolved |=
+        input == 0 && !counting && (name_has(op_type, "Conv") || name_has(op_type, "Pool"));
+    if (trail.kinship == DERIVED || trail.offset)
+        return OK;
+    if (input == 0 && trail.kinship == SAME_LAYOUT)
+        sizes_note(study, step);
+    if (name_has(op_type, "TreeEnsemble"))
+        return trees_note(study, step->node, trail.kinship);
+    double number;
+    bool against_scalar = input < 2 && scalar_operand(study, step, 1 - input, &number);
+    /* 1 - x, and x as a boolean, are what models do with a mask. */
+    if (counting && study->type->shape.rank > 1 && study->usage->role == ROLE_PLAIN)
+        study->usage->like_mask |= (is_op(step, "Cast") && int_attr(step, "to", 0) == DT_BOOL) ||
+                                   (is_op(step, "Sub") && input == 1 && against_scalar && number == 1);
+    bool compares = name_has(op_type, "Less") || name_has(op_type, "Greater") || is_op(step, "Equal");
+    return compares && against_scalar ? threshold_add(study, -1, number) : OK;
+}
+
+static Trail trail_through(const Study *study, const Step *step, int input, Trail trail) {
+    for (size_t c = 0; c < COUNT_OF(carriers); c++)
+        if ((carriers[c].input == input || carriers[c].input == ANY_INPUT) &&
+            is_op(step, carriers[c].op_type))
+            return (Trail){MIN(trail.kinship, carriers[c].kinship), trail.offset};
+    double number;
+    if (dtype_in(study->type->dtype, TYPES_INTEGER) && is_op(step, "Add") && input < 2 &&
+        scalar_operand(study, step, 1 - input, &number) && llabs(trail.offset) < INT32_MAX)
+        return (Trail){trail.kinship, trail.offset + (int64_t)number};
+    /* Nothing of the input's own range is left in a shape, a comparison, or what it looked up. */
+    static const char *const ends[] = {"Shape", "Size", "Equal",   "Less", "Greater", "Gather",
+                                       "Arg",   "Mod",  "NonZero", "TopK", "Embed"};
+    for (size_t e = 0; e < COUNT_OF(ends); e++)
+        if (strncmp(step->node->op_type, ends[e], strlen(ends[e])) == 0)
+            return (Trail){STRANGER};
+    return (Trail){is_op(step, "MatMul") || is_op(step, "Gemm") ? STRANGER : DERIVED};
+}
+
+static Status study_run(const Study *study);
+
+/* A body's last inputs are the outer values that it reads. */
+static Status body_study(const Study *outer, const Step *step, const Plan *body) {
+    Ctx *cx = outer->cx;
+    int captured = step->input_count - step->node->input_count, own = body->input_count - captured;
+    Value **known = CTX_NEW(cx, Value *, (size_t)body->slot_count);
+    Study study = {cx, body, known, CTX_NEW(cx, Trail, (size_t)body->slot_count), outer->usage, outer->type};
+    NEED(cx, known && study.trails);
+    for (int slot = 0; slot < body->slot_count; slot++)
+        known[slot] = body->slots[slot].constant;
+    for (int k = 0; k < captured && own >= 0; k++) {
+        int slot = step->inputs[step->node->input_count + k];
+        if (slot < 0)
+            continue;
+        known[body->inputs[own + k]] = outer->known[slot];
+        study.trails[body->inputs[own + k]] = outer->trails[slot];
+    }
+    return study_run(&study);
+}
+
+static Status step_study(const Study *study, const Step *step) {
+    bool related = false;
+    for (int input = 0; input < step->input_count; input++) {
+        Trail trail = step->inputs[input] < 0 ? (Trail){STRANGER} : study->trails[step->inputs[input]];
+        if (trail.kinship == STRANGER)
+            continue;
+        related = true;
+        if (!step->forwards && input < step->node->input_count)
+            TRY(reading_note(study, step, input, trail));
+        Trail next = step->forwards ? trail : trail_through(study, step, input, trail);
+        for (int k = 0; k < step->output_count; k++)
+            if (step->outputs[k] >= 0 && (!step->forwards || k == input) &&
+                next.kinship > study->trails[step->outputs[k]].kinship)
+                study->trails[step->outputs[k]] = next;
+    }
+    for (int b = 0; related && b < step->body_count; b++)
+        TRY(body_study(study, step, step->bodies[b]));
+    return OK;
+}
+
+static Status study_run(const Study *study) {
+    TRY(ctx_check_time(study->cx));
+    for (int s = 0; s < study->plan->step_count; s++)
+        TRY(step_study(study, &study->plan->steps[s]));
+    return OK;
+}
+
+/* Exporters' names for inputs are a convention that says what the graph cannot. */
+static Role role_by_name(const char *name, const Type *type) {
+    bool counting = dtype_in(type->dtype, TYPES_INTEGER);
+    if (name_has(name, "mask") && type->shape.rank > 0)
+        return ROLE_MASK;
+    if (counting && (name_has(name, "position") || name_has(name, "pos_id")))
+        return ROLE_POSITION;
+    if (counting && (name_has(name, "length") || name_has(name, "_len") || name_has(name, "seqlen")))
+        return ROLE_LENGTH;
+    return name_has(name, "scale") || name_has(name, "temperature") || name_has(name, "speed") ? ROLE_POSITIVE
+                                                                                               : ROLE_PLAIN;
+}
+
+Status usage_study(Ctx *cx, const Plan *plan, Value *const *known, int input, Usage *usage) {
+    CTX_SCOPE(cx);
+    const Slot *slot = &plan->slots[plan->inputs[input]];
+    if (!slot->type)
+        return OK;
+    Study study = {cx,    plan,      known, ctx_scratch(cx, (size_t)plan->slot_count, sizeof(Trail)),
+                   usage, slot->type};
+    NEED(cx, study.trails);
+    memset(study.trails, 0, (size_t)plan->slot_count * sizeof(Trail));
+    study.trails[plan->inputs[input]].kinship = SAME_LAYOUT;
+    TRY(study_run(&study));
+    Role named = role_by_name(slot->name, slot->type);
+    usage->role = MAX(usage->role, named);
+    if (usage->like_mask && usage->role <= ROLE_INDEX && !usage->bound && !usage->extent)
+        usage->role = ROLE_MASK;
+    return OK;
+}

@@ -7,6 +7,7 @@ void findings_close(Findings *findings) {
     vec_free(&findings->culprits);
     vec_free(&findings->weights_changed);
     vec_free(&findings->keep_float32);
+    vec_free(&findings->keep_float32_baseline);
     vec_free(&findings->warnings);
 }
 

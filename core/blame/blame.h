@@ -71,6 +71,8 @@ typedef struct WeightChange {
     const char *baseline, *candidate, *message;
 } WeightChange;
 
+typedef VEC(const char *) NameList;
+
 /* Apart from the arrays, everything lives as long as the run. */
 typedef struct Findings {
     RowVec rows;
@@ -80,7 +82,8 @@ typedef struct Findings {
     Coverage baseline_coverage, candidate_coverage;
     int weights_agreeing, weights_rounded;
     VEC(WeightChange) weights_changed;
-    VEC(const char *) keep_float32, warnings;
+    NameList keep_float32, keep_float32_baseline; /* the same nodes, as each model names them */
+    NameList warnings;
 } Findings;
 
 void findings_close(Findings *findings);

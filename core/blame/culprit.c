@@ -75,6 +75,19 @@ Status culprit_record(Inquiry *inquiry) {
     return vec_push(&search->findings->culprits, *culprit, &cx->err);
 }
 
+/* A result that matches only in another layout is at fault once that layout reaches where it matters. */
+static void explain_layout(Inquiry *inquiry) {
+    const Search *search = inquiry->search;
+    int slot = inquiry->swap->slot, base = inquiry->swap->base;
+    const Step *step = slot_step(search->plan, slot);
+    if (!search->links[slot].layout || step_moves(step) ||
+        link_root(search, slot) != baseline_root(&search->baseline, base))
+        return;
+    inquiry_solve(inquiry, CAUSE_OPERATOR, step, slot_step(search->baseline.plan, base));
+    text_add(&inquiry->message,
+             " gives the baseline's result transposed, and no later node transposes it back");
+}
+
 static Status compare_single_steps(Inquiry *inquiry) {
     const Search *search = inquiry->search;
     if (!inquiry->core.count || !inquiry->base_core.count)
@@ -100,7 +113,9 @@ Status culprit_convict(Search *search, const Swap *swap) {
     TRY(precision_explains(&inquiry, &by_precision));
     if (by_precision) /* it is ranked with the other losses of precision */
         return link_substitute(search, swap, MATCH_SIBLING);
-    TRY(compare_single_steps(&inquiry));
+    explain_layout(&inquiry);
+    if (!inquiry.solved)
+        TRY(compare_single_steps(&inquiry));
     if (!inquiry.solved) {
         TRY(repair_any(&inquiry));
         inquiry.proved = inquiry.solved;

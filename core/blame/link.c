@@ -145,12 +145,6 @@ Status link_substitute(Search *search, const Swap *swap, Match match) {
     link.layout = layout;
     link.shape = swap->shape;
     link.local = NULL;
+    link.idle = false;
     return link_set(search, swap->slot, link, own);
-}
-
-bool link_has_no_effect(const Search *search, const Step *step, int slot) {
-    EACH_INPUT (input, step)
-        if (search->links[slot].match == MATCH_VALUE && link_root(search, input) == link_root(search, slot))
-            return true;
-    return false;
 }

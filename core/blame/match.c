@@ -337,6 +337,9 @@ static Status match_computed(Search *search, const Step *step) {
             inherited = link_inherited(
                 search, &(Step){.inputs = &step->inputs[slot_at], .input_count = 1, .forwards = true});
         TRY(match_result(search, step, slot, inherited, outputs[slot_at]));
+        EACH_INPUT (input, step)
+            search->links[slot].idle |= search->links[slot].match == MATCH_VALUE &&
+                                        link_root(search, input) == link_root(search, slot);
     }
     return OK;
 }

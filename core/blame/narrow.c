@@ -127,9 +127,18 @@ static Status try_inner_pair(Narrowing *narrowing, int slot, int base) {
     return OK;
 }
 
-/* Whether the baseline's stretch makes the same value with the same operator. */
+/* Whether a matched value is also read outside the stretch, or the baseline's stretch makes it with
+ * the same operator. */
 static bool is_accounted_for(const Narrowing *narrowing, int slot) {
     const Search *search = narrowing->search;
+    if (link_matched(&search->links[slot]) && search->roles[slot].live)
+        EACH_READER (reader, search->plan, slot) {
+            const Step *step = &search->plan->steps[*reader];
+            if (!list_holds(&narrowing->stretches->candidate.steps, *reader) && step->outputs[0] >= 0 &&
+                search->links[step->outputs[0]].done && link_matched(&search->links[step->outputs[0]]) &&
+                !step_moves(step) && search->roles[step->outputs[0]].live)
+                return true;
+        }
     VEC_EACH (index, &narrowing->stretches->baseline.steps) {
         const Step *base_step = &search->baseline.plan->steps[*index];
         EACH_OUTPUT (base, base_step)

@@ -49,7 +49,7 @@ Status precision_explains(Inquiry *inquiry, bool *explains) {
     double rounding = MAX(rounding_distance(DT_F32), rounding_distance(base_dtype));
     Replay noisy = {true, .dither = rounding, .dither_bits = bits};
     TRY(stretches_replay(search, inquiry->stretches, inquiry->swap, &noisy, &distance));
-    *explains = isfinite(distance) && error <= (bits ? 2 : 4) * distance && (!bits || distance < 0.5);
+    *explains = isfinite(distance) && error <= (bits ? 2.5 : 4) * distance;
     return OK;
 }
 
@@ -251,27 +251,36 @@ static Status describe_channel(Search *search, int slot, Inquiry *inquiry) {
     return OK;
 }
 
-/* The nodes to leave in float32: the stretch's arithmetic, or else the node whose result it rounds. */
-static Status keep_in_float32(const Inquiry *inquiry) {
-    const Search *search = inquiry->search;
-    Findings *findings = search->findings;
-    CLEANUP(vec_free) IntVec steps = {0};
-    VEC_EACH (index, &inquiry->core)
-        if (!step_moves(&search->plan->steps[*index]))
-            TRY(vec_push(&steps, *index, &search->cx->err));
-    if (!steps.count)
-        VEC_EACH (start, &inquiry->stretches->candidate.starts)
-            if (slot_step(search->plan, *start))
-                TRY(vec_push(&steps, search->plan->slots[*start].producer, &search->cx->err));
-    VEC_EACH (index, &steps) {
-        const char *name = search->plan->steps[*index].node->name;
-        bool listed = !*name;
-        VEC_EACH (kept, &findings->keep_float32)
-            listed |= strcmp(*kept, name) == 0;
-        if (!listed)
-            TRY(vec_push(&findings->keep_float32, name, &search->cx->err));
-    }
+static Status keep_name(Ctx *cx, NameList *names, const Step *step) {
+    bool listed = !step || !*step->node->name;
+    VEC_EACH (kept, names)
+        listed = listed || strcmp(*kept, step->node->name) == 0;
+    return listed ? OK : vec_push(names, step->node->name, &cx->err);
+}
+
+/* The nodes to leave in float32: a stretch's arithmetic, or else the nodes whose results it rounds. */
+static Status keep_in_float32(Ctx *cx, const Plan *plan, const Stretch *stretch, const IntVec *core,
+                              NameList *names) {
+    bool has_arithmetic = core->count && !step_moves(&plan->steps[core->items[0]]);
+    if (has_arithmetic)
+        VEC_EACH (index, core)
+            TRY(keep_name(cx, names, &plan->steps[*index]));
+    else
+        VEC_EACH (start, &stretch->starts)
+            TRY(keep_name(cx, names, slot_step(plan, *start)));
     return OK;
+}
+
+/* Of a quantised stretch, the step that works on the integers says most. */
+static const Step *lossy_step(const Inquiry *inquiry) {
+    const Plan *plan = inquiry->search->plan;
+    const Step *lossy = slot_step(plan, inquiry->swap->slot);
+    VEC_EACH (index, &inquiry->core) {
+        const Step *step = &plan->steps[*index];
+        if ((step_flags(step) & OP_QUANTISED) && !step_moves(step))
+            lossy = step;
+    }
+    return lossy;
 }
 
 static Status record_loss(Search *search, const Loss *loss, const Free *free, bool worth_keeping) {
@@ -280,8 +289,7 @@ static Status record_loss(Search *search, const Loss *loss, const Free *free, bo
     LOCAL_INQUIRY(inquiry);
     TRY(stretches_collect(search, swap.slot, swap.base, false, &stretches));
     TRY(inquiry_open(&inquiry, search, &stretches, &swap, search->links[loss->slot].distance));
-    inquiry_solve(&inquiry, loss->cause, slot_step(search->plan, loss->slot),
-                  slot_step(search->baseline.plan, swap.base));
+    inquiry_solve(&inquiry, loss->cause, lossy_step(&inquiry), slot_step(search->baseline.plan, swap.base));
     inquiry.culprit.harm = loss->harm;
     describe_loss(search, loss, free, &inquiry.message);
     if (loss->cause == CAUSE_ROUNDING || loss->cause == CAUSE_SATURATION) {
@@ -291,8 +299,13 @@ static Status record_loss(Search *search, const Loss *loss, const Free *free, bo
     }
     if (loss->harm > 1000 * loss->error && loss->error <= 2 * TOLERANCE_FLOAT32)
         text_add(&inquiry.message, ", as a later node amplifies it");
-    if (worth_keeping && search->links[loss->slot].tolerance > 2 * TOLERANCE_FLOAT32)
-        TRY(keep_in_float32(&inquiry));
+    if (worth_keeping && search->links[loss->slot].tolerance > 2 * TOLERANCE_FLOAT32) {
+        Findings *findings = search->findings;
+        TRY(keep_in_float32(search->cx, search->plan, &stretches.candidate, &inquiry.core,
+                            &findings->keep_float32));
+        TRY(keep_in_float32(search->cx, search->baseline.plan, &stretches.baseline, &inquiry.base_core,
+                            &findings->keep_float32_baseline));
+    }
     return culprit_record(&inquiry);
 }
 

@@ -97,8 +97,8 @@ static bool step_is_settled(const Search *search, const Step *step) {
         const Link *link = &search->links[slot];
         if (link->match == MATCH_SUBSTITUTE)
             return true;
-        if (link->like < 0 || step_moves(step) || link_has_no_effect(search, step, slot) ||
-            !search->roles[slot].live || link_misses_goal(search, slot))
+        if (link->like < 0 || step_moves(step) || link->idle || !search->roles[slot].live ||
+            link_misses_goal(search, slot))
             return false;
     }
     return true;

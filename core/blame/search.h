@@ -36,6 +36,7 @@ typedef struct Link {
     Quantisation quantisation;
     int like; /* the baseline's `same` slot with the resynchronised value and shape, in any width; else -1 */
     bool exact; /* resynchronising changed no bit */
+    bool idle;  /* its step merely hands on an input, where the baseline has no such step */
     double distance;
     double tolerance; /* what the precision of its stretch explains */
 
@@ -123,9 +124,6 @@ void link_store(Search *search, int slot, const Link *link); /* as it is */
 MUST_USE Status link_substitute(Search *search, const Swap *swap, Match match);
 MUST_USE Status swap_value(Search *search, const Swap *swap, Value **value);
 double dtype_tolerance(DType dtype);
-
-/* Whether a step merely hands on one of its inputs, where the baseline has no such step. */
-bool link_has_no_effect(const Search *search, const Step *step, int slot);
 
 /* match.c: links the initializers and inputs, or the results of a step whose inputs are done. */
 MUST_USE Status match_sources(Search *search);

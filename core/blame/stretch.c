@@ -53,8 +53,8 @@ static bool lies_inside(const Collector *collector, int slot) {
         if (link->match == MATCH_SUBSTITUTE)
             return false;
         return !link_matched(link) || list_holds(&collector->inside, slot) ||
-               (collector->roles[slot].live && (step_moves(step) || link_has_no_effect(search, step, slot) ||
-                                                (collector->wide && link->like < 0)));
+               (collector->roles[slot].live &&
+                (step_moves(step) || link->idle || (collector->wide && link->like < 0)));
     }
     int root = baseline_root(&search->baseline, slot), source = slot_moved_from(collector->plan, slot);
     if (!collector->roles[slot].live)
@@ -180,22 +180,28 @@ static bool is_float_tensor(const Value *value) {
     return value && value->kind == VALUE_TENSOR && dtype_in(value->dtype, TYPES_FLOAT);
 }
 
-static Tensor *dithered(Ctx *cx, Tensor *x, const Replay *replay, uint64_t seed) {
+/* Quantising really rounds, since its errors are not random where many values fall within one step. */
+static Tensor *dithered(Ctx *cx, Tensor *x, const Replay *replay, bool live, uint64_t seed) {
     Sketch sketch;
     Tensor *y = tensor_new(cx, x->dtype, &x->shape);
     if (!y || sketch_take(cx, x, &sketch) != OK)
         return NULL;
-    double step = replay->dither_bits && x->count > 1
-                      ? ldexp(2 * fmax(-sketch.lowest, sketch.highest), -replay->dither_bits)
-                      : 0;
+    double range =
+        live ? fmax(sketch.highest, 0) - fmin(sketch.lowest, 0) : 2 * fmax(-sketch.lowest, sketch.highest);
+    double step = replay->dither_bits && x->count > 1 ? range / (ldexp(1, replay->dither_bits) - 1) : 0;
     Rng rng = {seed};
     for (size_t start = 0; start < x->count; start += LANE_BLOCK) {
         double block[LANE_BLOCK];
         size_t count = MIN(LANE_BLOCK, x->count - start), offset = start * dtype_size(x->dtype);
         lane_load(LANE_F64, block, x->dtype, (const char *)x->data + offset, 1, count);
-        for (size_t k = 0; k < count; k++)
-            if (isfinite(block[k]) && block[k] > MASK_LEVEL && (step || block[k] != rint(block[k])))
-                block[k] += (rng_uniform(&rng) - 0.5) * (step + 2 * replay->dither * fabs(block[k]));
+        for (size_t k = 0; k < count; k++) {
+            if (!isfinite(block[k]) || block[k] <= MASK_LEVEL)
+                continue;
+            if (step > 0)
+                block[k] = rint(block[k] / step) * step;
+            else if (block[k] != rint(block[k]))
+                block[k] *= 1 + (2 * rng_uniform(&rng) - 1) * replay->dither;
+        }
         lane_store(LANE_F64, block, x->dtype, (char *)y->data + offset, count);
     }
     return y;
@@ -231,7 +237,8 @@ static Status player_get(Player *player, int slot, Value **value) {
         *value = tensor_cast(player->search->cx, *value, DT_F32);
     else if ((replay->dither || replay->dither_bits) && is_float_tensor(*value) &&
              (*value)->count >= (player->search->baseline.roles[slot].live ? 1 : 16))
-        *value = dithered(player->search->cx, *value, replay, (uint64_t)slot);
+        *value = dithered(player->search->cx, *value, replay, player->search->baseline.roles[slot].live,
+                          (uint64_t)slot);
     NEED(player->search->cx, *value);
     return OK;
 }

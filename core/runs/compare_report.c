@@ -88,12 +88,14 @@ static json_t *weights_json(const Findings *findings) {
         "agreeing", findings->weights_agreeing, "rounded", findings->weights_rounded, "different", different);
 }
 
-static json_t *keep_float32_json(const Compare *compare) {
+static json_t *keep_float32_json(const Compare *compare, bool of_baseline) {
     json_t *names = json_array();
     LOCAL_TABLE(seen);
     Error err;
     VEC_EACH (attempt, &compare->attempts) {
-        VEC_EACH (name, &attempt->findings.keep_float32) {
+        const NameList *kept =
+            of_baseline ? &attempt->findings.keep_float32_baseline : &attempt->findings.keep_float32;
+        VEC_EACH (name, kept) {
             if (table_get_name(&seen, *name) < 0)
                 append(&names, table_set_name(&seen, *name, 0, &err) == OK ? json_text(*name) : NULL);
         }
@@ -152,6 +154,7 @@ Status compare_report(Compare *compare) {
                            coverage_json(&findings->candidate_coverage)),
                  err));
     TRY(json_put(head, "weights", weights_json(findings), err));
-    TRY(json_put(head, "keep_float32", keep_float32_json(compare), err));
+    TRY(json_put(head, "keep_float32", keep_float32_json(compare, false), err));
+    TRY(json_put(head, "keep_float32_baseline", keep_float32_json(compare, true), err));
     return json_put(head, "profile", profile_json(&run->report.rows), err);
 }

@@ -182,11 +182,52 @@ def test_changed_constant_in_a_loop_is_the_one_culprit(tmp_path, count, as_initi
     assert len(result["rows"]) < 2000
 
 
-def test_fault_in_a_later_iterations_branch(tmp_path):
-    result = compare(tmp_path, nested_model(), nested_model("Atan"), loop_inputs(5), status=1)
-    assert [(item["name"], item["path"]) for item in culprit_nodes(result)] == [
-        ("late", "loop/body[2]/choice/else_branch")
+def counter_model(step=1, op_type="Add", slope=0.1, dtype=np.float32):
+    """With so short a body, one iteration's result in one model is another's in the other."""
+    state = (dtype, X.shape)
+    nodes = [constant("k", dtype(step)), node(op_type, ["h", "k"], ["next"], "count")]
+    body = graph(nodes, {"i": COUNT, "c": FLAG, "h": state}, {"c": FLAG, "next": state})
+    nodes = [
+        node("LeakyRelu", ["x"], ["leaked"], "before", alpha=slope),
+        node("Sin", ["leaked"], ["bent"]),
+        node("Cast", ["bent"], ["start"], to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))),
+        node("Loop", ["n", "go", "start"], ["end"], "loop", body=body),
+        node("Cast", ["end"], ["y"], to=1),
     ]
+    return make_model(nodes, loop_inputs(0), ["y"])
+
+
+@pytest.mark.parametrize("count", [3, 200])
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"step": 2}, [("weight", "count")]),
+        ({"op_type": "Sub"}, [("operator", "count")]),
+        ({"slope": 0.5}, [("attribute", "before")]),
+        ({"slope": 0.5, "step": 2}, [("attribute", "before"), ("weight", "count")]),
+        ({"dtype": np.float16}, []),
+    ],
+)
+def test_faults_in_and_before_a_short_body(tmp_path, count, change, expected):
+    result = compare(tmp_path, counter_model(), counter_model(**change), loop_inputs(count))
+    logic = [culprit for culprit in result["culprits"] if culprit["nature"] == "logic"]
+    assert [(culprit["cause"], culprit["candidate"]["nodes"][-1]["name"]) for culprit in logic] == expected
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "inputs", "words"),
+    [
+        (nested_model(), nested_model("Atan"), loop_inputs(5), "Atan 'late' in loop/body[2]/choice/else_branch"),
+        (nested_model(switch=150), nested_model("Atan", 150), loop_inputs(155), "Atan 'late' stands where"),
+        (nested_model(), nested_model(switch=3), loop_inputs(5), "If 'choice' in loop/body[2]"),
+        (loop_model(stop=3), loop_model(stop=4), loop_inputs(9), "'stop' is int64 4, the baseline int64 3"),
+        (CASES["scan"][0], scan_case(4, scan_input_directions=[0, 1])[0], CASES["scan"][1], "scan_input_directions"),
+    ],
+    ids=["later branch", "beyond the unrolled", "other branch", "other count", "other direction"],
+)
+def test_fault_in_control_flow_is_one_culprit(tmp_path, baseline, candidate, inputs, words):
+    (culprit,) = compare(tmp_path, baseline, candidate, inputs, status=1)["culprits"]
+    assert words in culprit["message"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ core_sources += files(
   'explain.c',
   'free.c',
   'harm.c',
+  'iteration.c',
   'link.c',
   'match.c',
   'narrow.c',

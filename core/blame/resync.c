@@ -6,19 +6,21 @@
 #include "blame/queue.h"
 #include "blame/search.h"
 
-enum { FIRST_HORIZON = 14, MOST_SUBSTITUTIONS = 1000 };
+enum { FIRST_HORIZON = 14, MOST_SUBSTITUTIONS = 1000, MOST_ITERATIONS_HEALED = 10000 };
 
 typedef struct Resync {
     Search *search;
     IntVec ready, waiting;
-    bool *ran; /* by step */
-    int ran_count, horizon;
+    Table namesakes; /* of the results that leave a loop's iteration */
+    bool *ran;       /* by step */
+    int ran_count, horizon, iterations_healed;
     bool beyond_horizon; /* some step waits for that reason, not because it failed */
 } Resync;
 
 static void resync_close(Resync *resync) {
     vec_free(&resync->ready);
     vec_free(&resync->waiting);
+    table_free(&resync->namesakes);
 }
 
 static bool inputs_done(const Search *search, const Step *step) {
@@ -55,6 +57,8 @@ static void forget_insides(Resync *resync, const Step *step, int *budget) {
     }
 }
 
+static Status resync_heal(Resync *resync, Swap *swap);
+
 static Status resync_step(Resync *resync, int index) {
     Search *search = resync->search;
     const Step *step = &search->plan->steps[index];
@@ -76,6 +80,14 @@ static Status resync_step(Resync *resync, int index) {
             forget_insides(resync, step, &(int){32});
         }
         TRY(queue_readers(resync, slot));
+    }
+    EACH_OUTPUT (slot, step) {
+        Swap swap = {.slot = -1};
+        if (search->links[slot].done && resync->iterations_healed < MOST_ITERATIONS_HEALED)
+            TRY(iteration_check(search, &resync->namesakes, slot, &swap));
+        resync->iterations_healed += swap.slot >= 0;
+        if (swap.slot >= 0)
+            TRY(resync_heal(resync, &swap));
     }
     return OK;
 }
@@ -149,6 +161,7 @@ Status resync_run(Search *search) {
                      .horizon = FIRST_HORIZON};
     NEED(cx, resync.ran);
     TRY(match_sources(search));
+    TRY(iterations_index(search, &resync.namesakes));
     for (int index = 0; index < search->plan->step_count; index++)
         TRY(resync_step(&resync, index));
 

@@ -142,6 +142,11 @@ MUST_USE Status substitute_find(Search *search, bool eager, Swap *swap, bool *pr
 /* Whether the baseline's value can be given in the form that the candidate's readers need. */
 bool can_stand_in(const Side *side, const Link *link);
 
+/* iteration.c: gives the substitution for a result that leaves a loop's iteration with another value
+ * than its namesake in the baseline; else its `slot` is -1. */
+MUST_USE Status iterations_index(Search *search, Table *namesakes);
+MUST_USE Status iteration_check(Search *search, const Table *namesakes, int slot, Swap *swap);
+
 /* narrow.c: moves a healing substitution to the earliest place that heals. */
 MUST_USE Status narrow_swap(Search *search, Swap *swap);
 

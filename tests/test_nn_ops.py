@@ -55,13 +55,23 @@ def large_cases():
         Case("MaxPool", [image], {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}),
         Case("AveragePool", [image], {"kernel_shape": [3, 3], "pads": [1] * 4}),
         Case("ConvInteger", [codes(draw, np.uint8, 1, 40, 23, 23), codes(draw, np.uint8, 9, 40, 3, 3)]),
-        Case("MatMulInteger", [codes(draw, np.uint8, 261, 300), codes(draw, np.uint8, 300, 531)]),
+        Case(
+            "MatMulInteger",
+            [codes(draw, np.uint8, 261, 300), codes(draw, np.uint8, 300, 531), None, codes(draw, np.uint8, 531)],
+        ),
         Case("MultiHeadAttention", [normal(draw, 1, 130, 256)] * 3, {"num_heads": 4}, domain=MICROSOFT),
     ]
 
 
 def test_large_operands_agree_with_onnxruntime(tmp_path):
     check_cases(tmp_path, large_cases(), atol=1e-4)
+
+
+def test_large_float16_weights_agree_with_onnxruntime(tmp_path):
+    draw = Draw(5)
+    a, b = normal(draw, 2, 7, 300, dtype=np.float16), normal(draw, 2, 300, 530, dtype=np.float16)
+    cases = [Case("MatMul", [a, Fixed(b)]), Case("Gemm", [a[0, :1], Fixed(b[0].T.copy())], {"transB": 1})]
+    check_cases(tmp_path, cases)
 
 
 def test_any_number_of_threads_gives_the_same_bits(tmp_path):

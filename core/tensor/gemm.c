@@ -12,13 +12,17 @@
 /* Every piece of a split product packs the shared operand again, so pieces must stay wide. */
 enum { NARROWEST_HALF = 128, NARROWEST_PIECE = 384, PIECE_GRAIN = 16, TASK_PRODUCTS = 1 << 19 };
 
-/* 256 products of two bytes sum to less than 2^24, so float32 never rounds them. */
-enum { EXACT_DEPTH = 256, EXACT_ROWS = 256, EXACT_TILE = 64 << 10 };
+/* 256 products of two bytes sum to less than 2^24, so float32 never rounds a tile's sums. */
+enum { TILE_DEPTH = 256, TILE_ROWS = 256, TILE_COLUMNS = 256 };
 
 typedef uint64_t LooseWord __attribute__((aligned(1)));
 
 static size_t lane_size(Lane lane) {
     return lane == LANE_F32 ? sizeof(float) : sizeof(double);
+}
+
+static size_t b_size(const Gemm *g) {
+    return g->b_dtype == DT_UNKNOWN ? lane_size(g->lane) : dtype_size(g->b_dtype);
 }
 
 static void clear_result(const Gemm *g) {
@@ -56,7 +60,8 @@ static Gemm gemm_part(Gemm g, size_t row, size_t m, size_t column, size_t n) {
     g.m = MIN(m, g.m - row);
     g.n = MIN(n, g.n - column);
     g.a = (const char *)g.a + row * (g.transpose_a ? 1 : g.lda) * size;
-    g.b = (const char *)g.b + column * (g.transpose_b ? g.ldb : 1) * size;
+    g.b = (const char *)g.b + column * (g.transpose_b ? g.ldb : 1) * b_size(&g);
+    g.b_zeros = g.b_zeros ? g.b_zeros + column : NULL;
     g.c = (char *)g.c + (row * g.ldc + column) * size;
     return g;
 }
@@ -70,30 +75,51 @@ VECTORISED static void add_as_integers(const Gemm *g, const float *sums) {
     }
 }
 
-static void multiply_exact_tile(const Gemm *g) {
-    float sums[EXACT_TILE];
+static void multiply_exact(const Gemm *g) {
+    float sums[TILE_ROWS * TILE_COLUMNS];
     if (!g->accumulate)
         clear_result(g);
-    for (size_t k = 0; k < g->k; k += EXACT_DEPTH) {
-        Gemm slice = *g;
-        slice.k = MIN(EXACT_DEPTH, g->k - k);
-        slice.a = (const char *)g->a + k * (g->transpose_a ? g->lda : 1) * sizeof(float);
-        slice.b = (const char *)g->b + k * (g->transpose_b ? 1 : g->ldb) * sizeof(float);
-        slice.c = sums;
-        slice.ldc = g->n;
-        slice.exact = slice.accumulate = false;
-        gemm_serial(&slice);
-        add_as_integers(g, sums);
+    for (size_t row = 0; row < g->m; row += TILE_ROWS) {
+        Gemm part = gemm_part(*g, row, TILE_ROWS, 0, g->n), plain = part;
+        plain.c = sums;
+        plain.ldc = g->n;
+        plain.exact = plain.accumulate = false;
+        gemm_serial(&plain);
+        add_as_integers(&part, sums);
     }
 }
 
-static void multiply_exact(const Gemm *g) {
-    size_t rows = MIN(g->m, EXACT_ROWS), columns = EXACT_TILE / rows;
-    for (size_t row = 0; row < g->m; row += rows)
-        for (size_t column = 0; column < g->n; column += columns) {
-            Gemm tile = gemm_part(*g, row, rows, column, columns);
-            multiply_exact_tile(&tile);
-        }
+VECTORISED static void widen_b(const Gemm *g, float *restrict tile) {
+    size_t rows = g->transpose_b ? g->n : g->k, length = g->transpose_b ? g->k : g->n;
+    size_t stride = g->ldb * b_size(g);
+    for (size_t row = 0; row < rows; row++, tile += length) {
+        lane_load(LANE_F32, tile, g->b_dtype, (const char *)g->b + row * stride, 1, length);
+        for (size_t k = 0; g->b_zeros && k < length; k++)
+            tile[k] -= g->b_zeros[g->transpose_b ? row : k];
+    }
+}
+
+static void multiply_tile(Gemm g) {
+    float tile[TILE_DEPTH * TILE_COLUMNS];
+    if (g.b_dtype != DT_UNKNOWN) {
+        widen_b(&g, tile);
+        g.b = tile;
+        g.ldb = g.transpose_b ? g.k : g.n;
+        g.b_dtype = DT_UNKNOWN;
+    }
+    (g.exact ? multiply_exact : gemm_serial)(&g);
+}
+
+static void multiply_by_tiles(const Gemm *g) {
+    for (size_t k = 0; k < g->k; k += TILE_DEPTH) {
+        Gemm slice = *g;
+        slice.k = MIN(TILE_DEPTH, g->k - k);
+        slice.a = (const char *)g->a + k * (g->transpose_a ? g->lda : 1) * sizeof(float);
+        slice.b = (const char *)g->b + k * (g->transpose_b ? 1 : g->ldb) * b_size(g);
+        slice.accumulate = g->accumulate || k > 0;
+        for (size_t column = 0; column < g->n; column += TILE_COLUMNS)
+            multiply_tile(gemm_part(slice, 0, g->m, column, TILE_COLUMNS));
+    }
 }
 
 void gemm_serial(const Gemm *g) {
@@ -106,8 +132,8 @@ void gemm_serial(const Gemm *g) {
     }
     CBLAS_TRANSPOSE a = g->transpose_a ? CblasTrans : CblasNoTrans;
     CBLAS_TRANSPOSE b = g->transpose_b ? CblasTrans : CblasNoTrans;
-    if (g->exact)
-        multiply_exact(g);
+    if (g->exact || g->b_dtype != DT_UNKNOWN)
+        multiply_by_tiles(g);
     else if (g->lane == LANE_F32 && g->m == 1)
         multiply_row(g);
     else if (g->lane == LANE_F32)
@@ -157,7 +183,7 @@ static Gemm batch_item(const Batch *batch, size_t item) {
         b += index * (size_t)batch->b_strides.of[axis];
     }
     g.a = (const char *)g.a + a * g.m * g.k * size;
-    g.b = (const char *)g.b + b * g.k * g.n * size;
+    g.b = (const char *)g.b + b * g.k * g.n * b_size(&g);
     g.c = (char *)g.c + item * g.m * g.n * size;
     return g;
 }
@@ -283,7 +309,10 @@ static Tensor *matmul(Ctx *cx, Gemm g, Tensor *a, Tensor *b) {
         return c;
     CTX_SCOPE(cx);
     a = tensor_cast(cx, a, lane_dtype(g.lane));
-    b = tensor_cast(cx, b, lane_dtype(g.lane));
+    if (g.lane == LANE_F32 && (b->dtype != DT_F32 || g.b_zeros))
+        g.b_dtype = b->dtype;
+    else
+        b = tensor_cast(cx, b, lane_dtype(g.lane));
     return a && b && matmul_fill(cx, g, a, b, c) == OK ? c : NULL;
 }
 
@@ -291,9 +320,16 @@ Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool tran
     return matmul(cx, (Gemm){.transpose_a = transpose_a, .transpose_b = transpose_b}, a, b);
 }
 
-Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b) {
-    return matmul(cx, (Gemm){LANE_F32, .transpose_a = transpose_a, .transpose_b = transpose_b, .exact = true},
-                  a, b);
+Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, Tensor *b_zeros) {
+    Gemm g = {LANE_F32, .exact = true};
+    if (b && b_zeros) {
+        int64_t columns = b->shape.rank > 1 ? b->shape.dims[b->shape.rank - 1] : 1;
+        Tensor *row = tensor_expand(cx, tensor_widen(cx, tensor_cast(cx, b_zeros, DT_F32)), SHAPE(columns));
+        if (!row)
+            return NULL;
+        g.b_zeros = row->data;
+    }
+    return matmul(cx, g, a, b);
 }
 
 /* OpenBLAS's own allocator. Weak, since its headers do not promise it. */

@@ -16,6 +16,11 @@ typedef struct Gemm {
     /* For quantised products, in LANE_F32: a and b hold integers from -255 to 255, and c is their exact
      * product as int32, which wraps. */
     bool exact;
+
+    /* In LANE_F32, b may be of a narrower dtype; DT_UNKNOWN means the lane's. It is then widened a tile at
+     * a time, which spares a copy of the weights, and `b_zeros` (one for each column, or NULL) taken off. */
+    DType b_dtype;
+    const float *b_zeros;
 } Gemm;
 
 /* On the calling thread, so a pool task may use it. Sizes must fit an int. */
@@ -28,8 +33,9 @@ MUST_USE Status gemm_run(Ctx *cx, const Gemm *gemm);
  * operands' lane, not narrowed. Inputs may be abstract. */
 Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b);
 
-/* The same for operands that Gemm.exact allows. The result is int32. */
-Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b);
+/* The same for operands that Gemm.exact allows, once `b_zeros` is taken off b. That is NULL, or broadcasts to
+ * a row of b. The result is int32. */
+Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, Tensor *b_zeros);
 
 /* The shape of those results. */
 MUST_USE Status matmul_shape(Ctx *cx, const Shape *a, const Shape *b, bool transpose_a, bool transpose_b,

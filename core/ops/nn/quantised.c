@@ -92,9 +92,12 @@ static Status fit_parameters(Ctx *cx, Quantised *x, bool for_rows) {
 static Tensor *accumulate(Ctx *cx, Quantised *a, Quantised *b) {
     if (fit_parameters(cx, a, true) != OK || fit_parameters(cx, b, false) != OK)
         return NULL;
-    bool exact = dtype_in(a->values->dtype, TYPES_BYTE) && dtype_in(b->values->dtype, TYPES_BYTE);
-    return (exact ? tensor_matmul_exact : tensor_matmul)(cx, quantised_centre(cx, a), quantised_centre(cx, b),
-                                                         false, false);
+    Tensor *left = quantised_centre(cx, a);
+    if (!dtype_in(a->values->dtype, TYPES_BYTE) || !dtype_in(b->values->dtype, TYPES_BYTE))
+        return tensor_matmul(cx, left, quantised_centre(cx, b), false, false);
+    if (b->zero && b->zero->shape.rank > 1)
+        return tensor_matmul_exact(cx, left, quantised_centre(cx, b), NULL);
+    return tensor_matmul_exact(cx, left, b->values, b->zero && !all_zero(b->zero) ? b->zero : NULL);
 }
 
 static Tensor *joint_scale(Ctx *cx, const Quantised *a, const Quantised *b) {

@@ -23,13 +23,6 @@ static bool blamed_holds_origin(const Blamed *blamed, const Step *step) {
     return false;
 }
 
-/* Whether the step stands for the iterations after one that holds the other: "loop/body[128:]". */
-static bool step_resumes(const Step *step, const Step *other) {
-    const char *bracket = step && step->body_count ? strrchr(step->path, '[') : NULL;
-    return bracket && strstr(bracket, ":]") &&
-           strncmp(step->path, other->path, (size_t)(bracket - step->path) + 1) == 0;
-}
-
 /* A fault shows again in each iteration of a loop, and in each branch that reads its result. */
 static Culprit *find_earlier(const Inquiry *inquiry) {
     const Search *search = inquiry->search;
@@ -111,6 +104,7 @@ Status culprit_convict(Search *search, const Swap *swap) {
     if (distance == 0 && shape_equal(&swap->shape, &search->links[swap->slot].shape))
         return link_substitute(search, swap, MATCH_VALUE);
     TRY(precision_explains(&inquiry, &by_precision));
+    by_precision |= rest_only_rounds(search, swap->slot);
     if (by_precision) /* it is ranked with the other losses of precision */
         return link_substitute(search, swap, MATCH_SIBLING);
     explain_layout(&inquiry);
@@ -138,7 +132,7 @@ static Status audit_departure(Search *search, const Departure *departure) {
     TRY(stretches_collect(search, swap.slot, swap.base, false, &stretches));
     TRY(stretches_replay(search, &stretches, &swap, &(Replay){0}, &distance));
     TRY(inquiry_open(&inquiry, search, &stretches, &swap, distance));
-    if (distance == 0 || !step_same_operator(step, base_step))
+    if (distance == 0 || !step_same_operator(step, base_step) || step->body_count)
         return OK;
     TRY(explain_by_comparing(&inquiry, step, base_step));
     bool stored = false;

@@ -2,6 +2,9 @@
  * iteration's results may be another's in the baseline. So what leaves an iteration is held at once
  * against its namesake in the same iteration of the baseline. */
 #include "blame/search.h"
+#include "eval/control.h"
+
+enum { WELL_TRIED = 16 }; /* iterations after which a body's logic has had its chance to show */
 
 static uint64_t slot_key(const Slot *slot) {
     return hash_text(slot->name, hash_text(slot->path, 0));
@@ -49,4 +52,19 @@ Status iteration_check(Search *search, const Table *namesakes, int slot, Swap *s
     if (distance > limit)
         swap->slot = slot;
     return OK;
+}
+
+static bool step_is_rest(const Step *step) {
+    return step && node_attr(step->node, FIRST_ITERATION);
+}
+
+bool step_resumes(const Step *step, const Step *other) {
+    const char *bracket = step_is_rest(step) ? strrchr(step->path, '[') : NULL;
+    return bracket && strncmp(step->path, other->path, (size_t)(bracket - step->path) + 1) == 0;
+}
+
+bool rest_only_rounds(const Search *search, int slot) {
+    const Step *step = slot_step(search->plan, slot);
+    return step_is_rest(step) && node_attr(step->node, FIRST_ITERATION)->i >= WELL_TRIED &&
+           search->links[slot].tolerance > 2 * TOLERANCE_FLOAT32;
 }

@@ -147,6 +147,12 @@ bool can_stand_in(const Side *side, const Link *link);
 MUST_USE Status iterations_index(Search *search, Table *namesakes);
 MUST_USE Status iteration_check(Search *search, const Table *namesakes, int slot, Swap *swap);
 
+/* Whether `step` stands for the iterations after the one that holds `other`, as "loop/body[128:]". */
+bool step_resumes(const Step *step, const Step *other);
+
+/* Whether the slot comes from such a step in a low precision, whose rounding piles up unseen. */
+bool rest_only_rounds(const Search *search, int slot);
+
 /* narrow.c: moves a healing substitution to the earliest place that heals. */
 MUST_USE Status narrow_swap(Search *search, Swap *swap);
 

@@ -61,10 +61,14 @@ static inline size_t chunk_end(const Chunks *chunks, size_t chunk) {
  * order of a sum is then the source's, so it vectorises and gives the same bits on every processor. */
 enum { WAYS = 16 };
 // clang-format off
-#define EACH_WAY(count, statement)                                                                           \
+#define EACH_WAY(count, statement) EACH_WAY_AFTER(count, (void)0, statement)
+
+/* The same, with `prologue` before each round of WAYS elements, which starts at index `base`. */
+#define EACH_WAY_AFTER(count, prologue, statement)                                                           \
     do {                                                                                                     \
         size_t whole = (count) - (count) % WAYS;                                                             \
         for (size_t base = 0; base < whole; base += WAYS) {                                                  \
+            prologue;                                                                                        \
             _Pragma("GCC unroll 4") for (size_t l = 0; l < WAYS; l++) {                                      \
                 size_t k = base + l;                                                                         \
                 statement;                                                                                   \

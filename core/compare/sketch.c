@@ -6,7 +6,7 @@
 
 #include "compare/elements.h"
 
-enum { QUARTERS = 4, LETTERS = 26 };
+enum { QUARTERS = 4, LETTERS = 26, PREFETCH_BYTES = 3072 };
 
 /* Masks are this many times larger than everything else in their tensor. */
 #define MASK_GAP 8
@@ -30,23 +30,26 @@ static void tally_merge(Tally *into, const Tally *from) {
     into->zeros += from->zeros;
 }
 
+/* The processor's own prefetcher stops at each page of a mapped file. */
+#define fetch_ahead(address) __builtin_prefetch((const char *)(address) + PREFETCH_BYTES)
+
 /* Tallies the elements `x` for which `counts` holds. The extremes pass over NaN in any case. */
 #define TALLY_KERNEL(name, Real, Loose, counts)                                                              \
     VECTORISED static Tally name(const void *block, size_t count) {                                          \
         const Loose *values = block;                                                                         \
         double sum[WAYS] = {0}, squares[WAYS] = {0};                                                         \
         Real lowest[WAYS], highest[WAYS];                                                                    \
-        uint32_t taken[WAYS] = {0}, zeros[WAYS] = {0};                                                       \
+        uint32_t skipped[WAYS] = {0}, zeros[WAYS] = {0};                                                     \
         for (size_t l = 0; l < WAYS; l++)                                                                    \
             lowest[l] = INFINITY, highest[l] = -INFINITY;                                                    \
-        EACH_WAY(count, {                                                                                    \
+        EACH_WAY_AFTER(count, fetch_ahead(values + base), {                                                  \
             Real x = values[k];                                                                              \
             Real term = (counts) ? x : 0;                                                                    \
             sum[l] += (double)term;                                                                          \
             squares[l] += (double)term * (double)term;                                                       \
             lowest[l] = lowest[l] > x ? x : lowest[l];                                                       \
             highest[l] = highest[l] < x ? x : highest[l];                                                    \
-            taken[l] += (counts);                                                                            \
+            skipped[l] += !(counts);                                                                         \
             zeros[l] += x == 0;                                                                              \
         });                                                                                                  \
         FOLD_WAYS({                                                                                          \
@@ -54,10 +57,10 @@ static void tally_merge(Tally *into, const Tally *from) {
             squares[l] += squares[h];                                                                        \
             lowest[l] = MIN(lowest[h], lowest[l]);                                                           \
             highest[l] = MAX(highest[h], highest[l]);                                                        \
-            taken[l] += taken[h];                                                                            \
+            skipped[l] += skipped[h];                                                                        \
             zeros[l] += zeros[h];                                                                            \
         })                                                                                                   \
-        return (Tally){sum[0], squares[0], lowest[0], highest[0], taken[0], zeros[0]};                       \
+        return (Tally){sum[0], squares[0], lowest[0], highest[0], count - skipped[0], zeros[0]};             \
     }
 
 TALLY_KERNEL(tally_all_f32, float, LooseF32, true)

@@ -27,8 +27,8 @@ static Status source_list(Ctx *cx, Listing *listing, int slot, const Value *infe
         TRY(sketch_take(cx, constant, &sketch));
     Side *side =
         side_of_slot(cx, plan, slot, constant ? constant : inferred, constant ? sketch.summary : NULL);
-    if (side && constant)
-        side->op_type = "INIT";
+    if (side && plan->slots[slot].producer < 0)
+        side->op_type = constant ? "INIT" : "INPUT";
     return listing_add(cx, listing, side, &listing->of_slot[slot]);
 }
 
@@ -66,7 +66,10 @@ static Status listing_make(Ctx *cx, const Structure *structure, Listing *listing
     listing->first_output = listing->count;
     for (int k = 0, place; k < plan->output_count; k++) {
         const Side *result = listing->sides[listing->of_slot[plan->outputs[k].slot]];
-        TRY(listing_add(cx, listing, side_of_output(cx, plan, k, result), &place));
+        Side *output = side_of_output(cx, plan, k, result);
+        NEED(cx, output);
+        output->op_type = "OUTPUT";
+        TRY(listing_add(cx, listing, output, &place));
     }
     return OK;
 }

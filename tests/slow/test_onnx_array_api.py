@@ -12,11 +12,10 @@ from support import MODELS, lockstep, make_model, save_model
 pytest.importorskip("onnx_array_api", reason="pip install onnx-array-api")
 
 WIDTH = 90
-SUMMARY = slice(37, 41)  # within a side
 
 
 def both_tools(first, second, *options):
-    arguments = ["compare", "-m1", first, "-m2", second, "-c", WIDTH, *options]
+    arguments = ["compare", "-m1", first, "-m2", second, "-c", WIDTH, "-d", 0, *options]
     command = [sys.executable, "-m", "onnx_array_api", *map(str, arguments)]
     theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     ours = lockstep(*arguments, "--align", "sequence", "--fill", "ramp", "--format", "rows", "--threads", 1).stdout

@@ -1,5 +1,6 @@
 #include "compare/elements.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "tensor/move.h"
@@ -143,4 +144,32 @@ uint64_t elements_gap(const Tensor *a, const Tensor *b, size_t index) {
 Chunks chunks_of(size_t total) {
     size_t size = MAX((total / MOST_CHUNKS / LANE_BLOCK + 1) * LANE_BLOCK, (size_t)LEAST_CHUNK);
     return (Chunks){.count = (total + size - 1) / size, .size = size, .total = total};
+}
+
+typedef struct Equality {
+    const Tensor *a, *b;
+    Chunks chunks;
+    atomic_bool differs;
+} Equality;
+
+static void equality_task(void *context, size_t task, int thread) {
+    (void)thread;
+    Equality *job = context;
+    size_t start = task * job->chunks.size;
+    size_t bytes = (chunk_end(&job->chunks, task) - start) * dtype_size(job->a->dtype);
+    if (!job->differs && memcmp(elements_at(job->a, start), elements_at(job->b, start), bytes) != 0)
+        job->differs = true;
+}
+
+bool elements_identical(Ctx *cx, const Value *a, const Value *b) {
+    bool large = a->kind == VALUE_TENSOR && b->kind == VALUE_TENSOR && a->count == b->count &&
+                 a->count > 4 * (size_t)LEAST_CHUNK && a->dtype != DT_STRING && a->data != b->data;
+    if (!large || a->dtype != b->dtype || !shape_equal(&a->shape, &b->shape))
+        return value_identical(a, b);
+    /* Most tensors that differ do so from the start, and are not worth waking the pool. */
+    if (memcmp(a->data, b->data, LANE_BLOCK) != 0)
+        return false;
+    Equality job = {a, b, chunks_of(a->count)};
+    pool_run(cx->pool, job.chunks.count, equality_task, &job);
+    return !job.differs;
 }

@@ -17,6 +17,9 @@ bool elements_known(const Value *value);
 /* Whether two values have the same nesting and counts, and strings in the same places. */
 bool elements_correspond(const Value *a, const Value *b);
 
+/* value_identical, split over the pool for large tensors. */
+bool elements_identical(Ctx *cx, const Value *a, const Value *b);
+
 /* For messages: "a tensor", "a sequence", ... */
 const char *kind_words(ValueKind kind);
 

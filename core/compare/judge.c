@@ -185,7 +185,7 @@ static Status judge_leaf(Judge *judge, Leaf leaf) {
         leaf.keys = NULL;
     }
     judge->count += leaf.got->count;
-    if (value_identical(leaf.expected, leaf.got))
+    if (elements_identical(judge->cx, leaf.expected, leaf.got))
         return OK;
     judge->judgement->identical = false;
     Worst worst = {.gap = -1};

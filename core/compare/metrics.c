@@ -197,7 +197,7 @@ Status metrics_measure(Ctx *cx, Value *expected, Value *got, Metrics *metrics) {
         TRY(mark_equal_strings(cx, &pass));
     DType dtype = pass.expected->dtype;
     Sums total = {0};
-    if (dtype != pass.got->dtype || !tensor_same_bits(pass.expected, pass.got)) {
+    if (!elements_identical(cx, pass.expected, pass.got)) {
         pass.wide_integers = dtype == pass.got->dtype && (dtype == DT_I64 || dtype == DT_U64);
         pass.chunks = chunks_of(pass.got->count);
         pool_run(cx->pool, pass.chunks.count, pass_task, &pass);

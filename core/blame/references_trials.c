@@ -81,7 +81,7 @@ static Status value_heals(const Hunt *hunt, int tried, Value *value, bool *heals
 }
 
 /* Any activation's input makes its output agree, whichever layer it is tried in. A trial proves
- * something only once the value has met weights or other results. */
+ * something only once the value has met weights or other results, or can go no further. */
 typedef enum Reach { UNTOUCHED, TOUCHED, MIXED } Reach;
 
 static Reach step_reach(const Stepper *stepper, const Step *step, const uint8_t *reach) {
@@ -118,7 +118,7 @@ static Status trial_run(Hunt *hunt, const Stepper *from, int slot, int reference
             if (step->outputs[k] < 0)
                 continue;
             reach[step->outputs[k]] = (uint8_t)got;
-            if (got == MIXED)
+            if (got == MIXED || (got && hunt->plan->slots[step->outputs[k]].is_output))
                 TRY(value_heals(hunt, reference, stepper_value(&fork, step->outputs[k]), heals));
         }
     }
@@ -164,23 +164,28 @@ static Status trial_visit(Hunt *hunt, Stepper *stepper, int slot) {
     return OK;
 }
 
-/* Nothing follows an output that could heal, but a reference of its shape that fits nowhere else is it. */
+/* Nothing follows an output that could heal. It is the next reference, if no other has its form. */
 static Status output_visit(Hunt *hunt, Stepper *stepper, int slot) {
     References *references = hunt->references;
     TRY(trial_visit(hunt, stepper, slot));
+    const Value *value = stepper_value(stepper, slot);
     if (hunt->suspect >= 0 || !hunt->plan->slots[slot].is_output || hunt->holders[slot] >= 0 ||
-        slot >= hunt->end)
+        value->kind != VALUE_TENSOR)
         return OK;
-    Value *value = stepper_value(stepper, slot);
-    for (int r = order_start(hunt, slot); value->kind == VALUE_TENSOR && r < references->count; r++) {
+    int next = -1;
+    for (int r = order_start(hunt, slot); r < references->count; r++) {
         const Tensor *held = references->items[r].tensor;
         if (references->placements[r].standing != STANDING_UNMATCHED)
             continue;
-        if (shape_equal(&held->shape, &value->shape) && held->dtype == value->dtype) {
-            references->placements[r] = (Placement){.slot = slot, .likeness.distance = INFINITY};
-            hunt->suspect = r;
-        }
-        break;
+        bool fits = shape_equal(&held->shape, &value->shape) &&
+                    dtype_is_float(held->dtype) == dtype_is_float(value->dtype);
+        if (next < 0 ? !fits : fits && !tensor_same_bits(held, references->items[next].tensor))
+            return OK;
+        next = next < 0 ? r : next;
+    }
+    if (next >= 0 && slot < hunt->end) {
+        references->placements[next] = (Placement){.slot = slot, .likeness.distance = INFINITY};
+        hunt->suspect = next;
     }
     return OK;
 }

@@ -1,9 +1,11 @@
 /* Telling a file's format from its content. */
 #include "formats/readers.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/checked.h"
 #include "model/codec.h"
 
 void dataset_free(Dataset *dataset) {
@@ -94,6 +96,13 @@ static const char *known_mistake(Bytes bytes) {
     return bytes.size ? NULL : "the file is empty";
 }
 
+bool is_text(Bytes bytes) {
+    for (size_t i = 0; i < MIN(bytes.size, (size_t)256); i++)
+        if (bytes.data[i] < ' ' && !isspace(bytes.data[i]))
+            return false;
+    return true;
+}
+
 static Status lone_read(Reading *reading, const char *label, Bytes bytes) {
     Ctx *cx = reading->cx;
     Group *group = group_add(reading, label, 1);
@@ -101,6 +110,9 @@ static Status lone_read(Reading *reading, const char *label, Bytes bytes) {
     group->lone = true;
     NEED(cx, group->entries->hint = path_stem(cx, label));
     Status status = entry_read(cx, bytes, group->entries);
+    if (status == ERR_INVALID && is_text(bytes))
+        return INVALID(cx, "it is text, but not JSON, which starts with { or [ and has no comments; "
+                           "write {\"NAME\": [[1, 2]]}, or use numpy.save");
     if (status == ERR_INVALID && !npy_recognise(bytes))
         return INVALID(cx, "it is not .npy, .npz, safetensors, JSON, zip or tar, nor an ONNX .pb value (%s)",
                        cx->err.message);

@@ -5,8 +5,6 @@
 #include <nettle/base64.h>
 #include <string.h>
 
-#include "base/checked.h"
-
 static Bytes without_bom(Bytes bytes) {
     bool marked = bytes.size >= 3 && memcmp(bytes.data, "\xef\xbb\xbf", 3) == 0;
     return marked ? (Bytes){bytes.data + 3, bytes.size - 3} : bytes;
@@ -20,10 +18,7 @@ bool json_tensors_recognise(Bytes bytes) {
         at++;
     if (at == bytes.size || (bytes.data[at] != '{' && bytes.data[at] != '['))
         return false;
-    for (size_t i = at; at > 0 && i < MIN(bytes.size, (size_t)256); i++)
-        if (bytes.data[i] < ' ' && !isspace(bytes.data[i]))
-            return false;
-    return true;
+    return at == 0 || is_text(bytes);
 }
 
 /* Python writes bare NaN and Infinity, which JSON does not have. This puts them in quotes. */

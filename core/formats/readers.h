@@ -31,6 +31,9 @@ const char *path_stem(Ctx *cx, const char *path);
 /* Shares `bytes` unless they need mending. The tensor lasts until the context closes. */
 Tensor *tensor_of_bytes(Ctx *cx, DType dtype, const Shape *shape, Bytes bytes);
 
+/* Whether the first bytes have no control character. */
+bool is_text(Bytes bytes);
+
 bool npy_recognise(Bytes bytes);
 MUST_USE Status npy_decode(Ctx *cx, Bytes bytes, Tensor **tensor);
 

@@ -48,6 +48,7 @@ static Status group_narrow(Ctx *cx, Group *group, const char *name) {
                        group->label, group->count, name);
     *group = (Group){group->label, group->entries + chosen, 1, .lone = true};
     group->entries->name = name;
+    group->entries->hint = "";
     return OK;
 }
 

@@ -63,14 +63,14 @@ def scaler(factor=2.0, padding=0):
 
 
 def endless():
-    """The fields of a run that goes on until it is stopped."""
+    """The fields of a run that would take many minutes."""
     flag = [helper.make_tensor_value_info(name, TensorProto.BOOL, []) for name in ("go", "go_on")]
-    value = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in ("a", "b")]
+    value = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1 << 18]) for name in ("a", "b")]
     count = helper.make_tensor_value_info("i", TensorProto.INT64, [])
-    steps = [helper.make_node("Identity", ["go"], ["go_on"]), helper.make_node("Neg", ["a"], ["b"])]
+    steps = [helper.make_node("Identity", ["go"], ["go_on"]), helper.make_node("Atan", ["a"], ["b"])]
     body = helper.make_graph(steps, "body", [count, flag[0], value[0]], [flag[1], value[1]])
     loop = helper.make_node("Loop", ["", "yes", "x"], ["y"], body=body)
-    model = make_model([loop], {"x": (np.float32, [1])}, ["y"], {"yes": np.array(True)})
+    model = make_model([loop], {"x": (np.float32, [1 << 18])}, ["y"], {"yes": np.array(True)})
     return {"kind": "trace", "model": model.SerializeToString()}
 
 
@@ -79,7 +79,18 @@ class Server:
 
     def __init__(self, folder, *flags, prefix=(), binary=BINARY, env=None):
         self.data, self.log_file = Path(folder) / "data", Path(folder) / "server.log"
-        self.command = [*prefix, binary, "serve", "--listen", "127.0.0.1:0", "--data", self.data, "--threads", 1, *flags]
+        self.command = [
+            *prefix,
+            binary,
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--data",
+            self.data,
+            "--threads",
+            1,
+            *flags,
+        ]
         self.env = {**os.environ, **(env or {})}
         self.session = requests.Session()
         self.session.trust_env = False
@@ -153,7 +164,7 @@ class Server:
     def start_endless(self, **fields):
         """The path of a run whose worker is under way."""
         path = self.submit(**endless(), **fields)
-        
+
         def under_way():
             run = self.get(path).json()
             assert run["finished_at"] is None, run["summary"]

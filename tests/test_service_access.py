@@ -49,7 +49,7 @@ def test_every_route_with_every_kind_of_token(guarded):
             continue
         assert nobody == wrong == 401, name
         assert (role == "read") == (request["method"] in ("get", "head")), name
-        assert reader == (403 if role != "read" else 404 if name == "getModel" else 200), name
+        assert reader == ({"getModel": 404, "getGate": 422}.get(name, 200) if role == "read" else 403), name
         assert stranger in (403, 404), name
         if role == "admin":
             assert guarded.request(token=guarded.writer, **request).status_code == 403, name

@@ -182,7 +182,9 @@ def test_a_run_that_outlasts_the_drain_starts_again(tmp_path):
 def test_a_silent_client_is_dropped_but_a_waiting_one_is_not(tmp_path):
     with Server(tmp_path, "--idle-timeout", 1) as server:
         with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), timeout=30) as silent:
-            silent.sendall(f"PUT /v1/blobs/{'0' * 64} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n1".encode())
+            silent.sendall(
+                f"PUT /v1/blobs/{'0' * 64} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n1".encode()
+            )
             path = server.start_endless()
             (worker,) = server.workers()
             os.kill(worker, signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""Two trials of the daemon, at any size. Each asserts that nothing is lost, and returns its figures."""
+"""Trials of the daemon, at any size. Each asserts that nothing is lost, and returns its figures."""
 
 import http.client
 import itertools
@@ -7,6 +7,8 @@ import random
 import re
 import socket
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -166,7 +168,9 @@ class Crowd:
 
     def query(self, connection, chance):
         run = f"/v1/runs/{chance.choice(self.accepted)}"
-        path = chance.choice([run, f"{run}/rows?sort=error", "/v1/runs?verdict=close", "/v1/trend?project=load&output=y"])
+        path = chance.choice(
+            [run, f"{run}/rows?sort=error", "/v1/runs?verdict=close", "/v1/trend?project=load&output=y"]
+        )
         started = time.perf_counter()
         connection.request("GET", path)
         response = connection.getresponse()
@@ -232,3 +236,19 @@ def load_trial(folder, clients, seconds):
         "read_ms": {f"p{p}": round(reads[len(reads) * p // 100] * 1000, 1) for p in (50, 99)},
         "megabytes_and_descriptors": {"idle": idle, "each_tenth": samples, "after": after},
     }
+
+
+def schema_trial(server, folder, *options, aimed=True):
+    """Runs schemathesis. If `aimed`, paths name what is stored, so that successes are checked too."""
+    run = server.run(baseline=scaler(), candidate=scaler(3))
+    server.request("PUT", "/v1/baselines/main", files=parts(baseline=scaler()))
+    known = {"path.id": run["id"], "path.n": 0, "path.index": 1, "path.name": "main", "query.output": "y"}
+    known |= {"query.cursor": "0", "query.since": "0", "query.mark": "~", "query.project": ""}
+    settings = [f"{json.dumps(name)} = {json.dumps(value)}" for name, value in known.items() if aimed]
+    (folder / "schemathesis.toml").write_text("\n".join(["[parameters]", *settings]))
+    # A schema cannot say which forms make a whole run, so a refusal of one that fits it is no fault.
+    checks = ["--checks", "all", "--exclude-checks", "positive_data_acceptance", "--suppress-health-check", "all"]
+    command = [Path(sys.executable).parent / "schemathesis", "run", f"{server.url}/openapi.json", "--seed", "1"]
+    done = subprocess.run([*command, *checks, *options], capture_output=True, text=True, cwd=folder, check=False)
+    assert done.returncode == 0, done.stdout[-12000:] + done.stderr
+    return re.search(r"\d+ generated.*", done.stdout)[0]

@@ -21,7 +21,8 @@ function decades({ series, tolerance }) {
   const logs = [...series.flatMap((one) => one.values), tolerance].map((y) => Math.log10(Number(y)));
   const finite = logs.filter(Number.isFinite);
   const high = finite.length ? Math.ceil(Math.max(...finite)) : 0;
-  return { high, low: Math.max(Math.min(Math.floor(Math.min(...finite)), high - 2), high - 16) };
+  const least = Math.max(Math.floor(Math.min(...finite)), -9); // below that, all is noise
+  return { high, low: Math.min(least, high - 2) };
 }
 
 /** @param {Chart} chart @param {(x: number) => number} across @param {number} width */

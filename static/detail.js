@@ -1,5 +1,5 @@
 // Everything about one row.
-import { attributeList } from "./culprits.js";
+import { attributeList, culpritTone, differingAttributes } from "./culprits.js";
 import { action, clipped, counted, figure, h, table, typeOf } from "./dom.js";
 
 /** @type {Role[]} */
@@ -15,10 +15,7 @@ export const MARKS = {
 
 /** @param {Side} side @param {Side | null} other @param {string} title */
 function sideDetail(side, other, title) {
-  const { node } = side, theirs = other?.node;
-  const comparable = theirs && theirs.op_type === node?.op_type;
-  /** @param {string} name */
-  const differs = (name) => !!comparable && theirs.attributes[name] !== node?.attributes[name];
+  const { node } = side;
   /** @param {string} term @param {Child} value */
   const fact = (term, value) => !!value && [h("dt", {}, term), h("dd", {}, value)];
   return [h("h4", {}, title), h("dl", {},
@@ -28,7 +25,7 @@ function sideDetail(side, other, title) {
       fact("node", [h("b", {}, node.op_type), ` ${node.name}`]),
       fact("opset", `${node.domain || "ai.onnx"} ${node.opset}`),
       fact("inputs", node.inputs.length > 0 && node.inputs.map((name) => clipped(name || "(omitted)"))),
-      fact("attributes", attributeList(node, differs, comparable ? Object.keys(theirs.attributes) : []))])];
+      fact("attributes", attributeList(node, differingAttributes(node, other?.node)))])];
 }
 
 /** @param {Row} row */
@@ -69,7 +66,8 @@ export function rowDetail(row, run, { server }, close) {
     h("header", {}, h("h3", {}, `Row ${row.index}`),
       paired && h("span", `badge ${MARKS[row.mark].style}`, `${MARKS[row.mark].symbol} ${MARKS[row.mark].word}`),
       h("button", { click: close, "aria-label": "Close the row" }, "✕")),
-    culprit && h("p", "notice bad", h("b", {}, `Culprit ${Number(row.culprit) + 1}. `), culprit.message),
+    culprit && h("p", `notice ${culpritTone(culprit)}`,
+      h("b", {}, `Culprit ${Number(row.culprit) + 1}. `), culprit.message),
     row.note && h("p", "notice", row.note),
     row.layout && h("p", "notice", `The candidate's value is the baseline's, transposed by [${row.layout.perm}].`),
     metricsTable(row),

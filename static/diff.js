@@ -1,4 +1,5 @@
 // The side-by-side list. Only the lines in view exist as elements, so its length costs nothing.
+import { culpritTone } from "./culprits.js";
 import { MARKS, isStructural, rowDetail, titlesOf } from "./detail.js";
 import { chooser, clipped, counted, figure, fill, h, loading, problem, section, typeOf } from "./dom.js";
 import { Listing, marksOf } from "./listing.js";
@@ -21,11 +22,12 @@ function sideCell(side, role) {
     clipped(side.name), h("span", "type", typeOf(side)));
 }
 
-/** @param {Row} row @param {boolean} paired */
-function rowCells(row, paired) {
+/** @param {Row} row @param {boolean} paired @param {Culprit[]} culprits */
+function rowCells(row, paired, culprits) {
   const { metrics, local_metrics: local, culprit } = row;
   return [
-    h("span", "index", culprit != null && h("span", { class: "number bad", title: "Culprit" }, culprit + 1), row.index),
+    h("span", "index", culprit != null &&
+      h("span", { class: `number ${culpritTone(culprits[culprit])}`, title: "Culprit" }, culprit + 1), row.index),
     paired && [h("span", { class: "mark", title: MARKS[row.mark].word }, MARKS[row.mark].symbol),
       sideCell(row.baseline, "baseline")],
     sideCell(row.candidate, "candidate"),
@@ -64,7 +66,7 @@ export class Diff {
         this.paired && [h("span"), h("span", "side baseline", titles[0])], h("span", "side candidate", titles[1]),
         (this.paired ? ["Error", "Local"] : ["Summary"]).map((title) => h("span", "figure", title))),
       this.status, this.list), this.detail),
-    h("p", "muted keys", Object.entries(KEYS)
+    this.paired && h("p", "muted keys", Object.entries(KEYS)
       .map(([keys, meaning]) => h("span", {}, keys.split(" ").map((key) => h("kbd", {}, key)), meaning))));
     this.element.className = "diff";
     new ResizeObserver(() => this.paint()).observe(this.list);
@@ -130,7 +132,7 @@ export class Diff {
     this.list.focus({ preventScroll: true });
   }
 
-  /** Makes the lines anew from the toolbar, with the open row in the middle. */
+  /** Makes the lines anew from the toolbar, with the open row in the middle, or else the first culprit. */
   arrange() {
     const { listing } = this, settings = this.settings();
     const filters = Object.entries(settings).filter(([name, value]) => value && FILTERS.includes(name));
@@ -140,7 +142,8 @@ export class Diff {
     else listing.showAll(settings.unfold ? null : pinned);
     this.cursor = listing.lines.indexOf(this.selected);
     this.redraw();
-    this.list.scrollTop = (this.cursor + 0.5) * this.lineHeight() - this.list.clientHeight / 2;
+    const middle = this.selected < 0 ? listing.lines.indexOf(this.run.culprits[0]?.row ?? -1) : this.cursor;
+    this.list.scrollTop = (middle + 0.5) * this.lineHeight() - this.list.clientHeight / 2;
     this.paint();
   }
 
@@ -163,7 +166,7 @@ export class Diff {
       class: `line ${style}`, role: "option", id: `line-${position}`, style: { "--at": position },
       "data-row": row?.index, "aria-posinset": position + 1, "aria-setsize": this.listing.lines.length,
       click: () => this.activate(position),
-    }, row ? rowCells(row, this.paired)
+    }, row ? rowCells(row, this.paired, this.run.culprits)
       : typeof line === "number" ? h("span", "index", line) : `↕ ${counted(line.to - line.from, "agreeing row")}`);
   }
 
@@ -246,7 +249,8 @@ export class Diff {
   /** @param {number} step @param {boolean} [toDifference] */
   move(step, toDifference) {
     const { lines, marks } = this.listing;
-    let position = this.cursor + step;
+    const top = Math.round(this.list.scrollTop / this.lineHeight());
+    let position = this.cursor < 0 ? top : this.cursor + step;
     while (toDifference && position in lines && (marks[Number(lines[position])] ?? "=") === "=") position += step;
     this.element.scrollIntoView({ block: "nearest" });
     this.moveTo(position);

@@ -15,8 +15,8 @@ function runCells(run) {
   return [
     badge(word, tone),
     h("a", { class: "summary", href: linkTo(`/runs/${run.id}`) }, run.summary || `A ${run.kind} run`),
-    run.kind, project && h("a", { href: linkTo("/runs", { project }) }, project),
-    h("span", "mono", [run.branch, run.commit?.slice(0, 8)].filter(Boolean).join(" @ ")),
+    run.kind, project && h("a", { class: "unbroken", href: linkTo("/runs", { project }) }, project),
+    h("span", "mono unbroken", [run.branch, run.commit?.slice(0, 8)].filter(Boolean).join(" @ ")),
     h("time", "muted", moment(run.created_at ?? "")),
   ];
 }

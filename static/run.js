@@ -32,24 +32,26 @@ export function verdictBanner(run, { server }) {
     run.branch, run.commit?.slice(0, 12), ...Object.entries(run.labels ?? {}).map((pair) => pair.join("=")),
     run.created_at && moment(run.created_at), run.seconds != null && `took ${duration(run.seconds)}`,
   ];
+  const [headline, explanation] = (run.summary || `The run is ${run.state}.`).split(/(?<=\.)( .*)/s);
   document.title = `${word} · ${project ?? run.kind} · Lockstep`;
   return h("header", `card verdict ${tone}`,
     h("p", "facts", badge(word + (run.verdict ? ` · ${run.verdict}` : ""), `solid ${tone}`),
       facts.map((fact) => !!fact && h("span", {}, fact))),
-    h("h1", {}, run.summary || `The run is ${run.state}.`), run.models && modelList(run));
+    h("h1", {}, headline, h("span", {}, explanation)), run.models && modelList(run));
 }
 
 /** @param {Output} output */
 function outputCells(output) {
   const { name, candidate_name: other, metrics, status } = output, passed = status === "SUCCESS";
-  const least = Number(output.least_tolerance);
+  const least = Number(output.least_tolerance) * 1.005; // so that it is never rounded down
   return [
     h("div", "mono", name, other != null && other !== name && ` → ${other}`),
     badge(passed ? "agrees" : status.toLowerCase().replace("result_", "").replace("_", " "), passed ? "good" : "bad"),
     figure(metrics?.abs), figure(metrics?.l2),
     h("div", "muted", [!passed && output.message?.replace(/\.$/, ""),
       !passed && least > 0 && least < Infinity && `a tolerance of ${figure(least)} would pass`,
-      output.top1 != null && `top-1 agreement ${percent(output.top1)}, top-5 ${percent(output.top5 ?? NaN)}`,
+      output.top1 != null && (!passed || Number(output.top1) < 1) &&
+        `top-1 agreement ${percent(output.top1)}, top-5 ${percent(output.top5 ?? NaN)}`,
     ].filter(Boolean).join(" · ")),
   ];
 }
@@ -59,8 +61,8 @@ function outputsSection({ outputs, tolerance }) {
   const failingFirst = [...outputs].sort((a, b) => Number(a.status === "SUCCESS") - Number(b.status === "SUCCESS"));
   return outputs.length > 0 && section(
     ["Outputs", tolerance && h("small", {}, `atol ${figure(tolerance.atol)} · rtol ${figure(tolerance.rtol)}`)],
-    abridged(failingFirst, 5, (shown) =>
-      table(["Name", "Status", "#Largest difference", "#Relative L2", "Detail"], shown.map(outputCells))));
+    abridged(failingFirst, 5, (shown) => h("div", "outputs",
+      table(["Name", "Status", "#Largest difference", "#Relative L2", "Detail"], shown.map(outputCells)))));
 }
 
 /** @param {Run} run */
@@ -101,7 +103,7 @@ export function runView(run, source) {
     element: h("div", "page", verdictBanner(run, source),
       run.warnings.length > 0 && abridged(run.warnings, 3, (shown) => shown.map((text) => h("p", "notice warn", text))),
       outputsSection(run), culpritsSection(run, source), checkSections(run), einsumSections(run, source),
-      float32Section(run), weightsSection(run), profileSection(run), diff?.element),
+      profileSection(run), weightsSection(run), float32Section(run), diff?.element),
     follow: (query) => diff?.follow(query),
     key: (event) => diff?.key(event),
   };

@@ -44,6 +44,19 @@ interface Culprit {
   } | null;
 }
 
+/** What to mark in a stretch. With a `twin`, every attribute that differs from its. */
+interface Blame {
+  focus?: number | null; attribute?: string | null; operand?: string | null; opset?: boolean; twin?: GraphNode;
+}
+
+interface Placed { ref_name: string; run_name: string | null; row?: number | null }
+
+interface Reference extends Placed {
+  status: string; dtype: string; shape: number[]; op_type?: string | null; layout?: string; metrics?: Metrics;
+}
+
+interface Bracket { message: string; nodes: GraphNode[]; last_agreeing: Placed | null; first_disagreeing: Placed }
+
 interface Timing {
   eq: string; dec: string; rt: string; shapes: number[][]; repeat: number; number: number;
   average: number; deviation: number; min_exec: number; max_exec: number;
@@ -68,7 +81,7 @@ interface Run {
   weights?: { paired: number; agreeing: number; rounded: number;
               different: { baseline: string; candidate: string; message: string }[] };
   timings?: Timing[]; plans?: EinsumPlan[];
-  matches?: { ref_name: string; run_name: string; abs: Figure }[];
+  references?: Reference[]; brackets?: Bracket[];
   keep_float32?: string[];
   profile?: { row: number; cumulative: Figure | null; local: Figure | null }[];
 }

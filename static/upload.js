@@ -17,7 +17,7 @@ const KINDS = {
 /** @type {Record<string, string>} */
 const HINTS = {
   baseline: "The ONNX model that is right", candidate: "The ONNX model to judge", model: "An ONNX model",
-  inputs: "Optional: npz, npy, safetensors, pb or JSON", expected: "The outputs that it should give",
+  inputs: "Optional: .npz, .pb, .json…", expected: "The outputs that it should give",
   references: "Tensors from another runtime", atol: "1e-3", rtol: "1e-3", samples: "1",
   equation: "abc,cd->abd", shape: "30",
 };
@@ -76,7 +76,7 @@ export function uploadView() {
     const names = [...KINDS[kind.value].fields, "project", "branch", "commit"];
     fill(fields, names.map((name) => labelled(name, name === "mode"
       ? chooser({ name }, { execute: "Run both", nodes: "Nodes only" })
-      : h("input", { name, placeholder: HINTS[name], size: 14 }))));
+      : h("input", { name, placeholder: HINTS[name], size: name === "equation" ? 24 : 11 }))));
   }
 
   /** @param {Event} event */

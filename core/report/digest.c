@@ -48,7 +48,7 @@ static void add_output(Text *cells, const json_t *output) {
     double least = field_number(output, "least_tolerance");
     if (output_failed(output) && isfinite(least) && least > 0)
         text_printf(cells, "passes at atol = rtol = %.3g", least * 1.005); /* never rounded down */
-    if (field_given(output, "top1")) {
+    if (field_given(output, "top1") && (output_failed(output) || field_number(output, "top1") < 1)) {
         add_separator(cells, start);
         text_printf(cells, "top-1 %.4g%%, top-5 %.4g%%", 100 * field_number(output, "top1"),
                     100 * field_number(output, "top5"));
@@ -112,6 +112,24 @@ static void add_weight(Text *cells, const json_t *weight) {
     add_cell(cells, field_text(weight, "message"));
 }
 
+static void add_bracket(Text *cells, const json_t *bracket) {
+    add_cell(cells, field_text(bracket, "message"));
+}
+
+/* One that inherits its error says nothing new. */
+static bool reference_at_fault(const json_t *reference) {
+    return field_is(reference, "status", "differs") || field_is(reference, "status", "unmatched");
+}
+
+static void add_reference(Text *cells, const json_t *reference) {
+    add_cell(cells, field_text(reference, "ref_name"));
+    add_cell(cells, field_text(reference, "status"));
+    add_figure_cell(cells, field(reference, "metrics"), "abs");
+    add_figure_cell(cells, field(reference, "metrics"), "l2");
+    add_cell(cells, field_text(reference, "layout"));
+    add_cell(cells, field_text(reference, "run_name"));
+}
+
 static void add_sentence(Text *cells, const json_t *sentence) {
     add_cell(cells, json_is_string(sentence) ? json_string_value(sentence) : "");
 }
@@ -131,6 +149,9 @@ typedef struct Topic {
 // clang-format off
 static const Topic topics[] = {
     {{"Culprits", NULL, 4, true}, "culprits", NULL, add_culprit, is_logic, 5, 3},
+    {{"Faults", NULL, 1, true}, "brackets", NULL, add_bracket, NULL, 0, 4},
+    {{"References", HEADINGS("name", "status", "abs", "l2", "layout", "result")}, "references", NULL, add_reference,
+     reference_at_fault, 10, 10},
     {{"Outputs", HEADINGS("name", "status", "abs", "rel", "l2", "")}, "outputs", NULL, add_output, output_failed, 6, 6},
     {{"Failing outputs", NULL, 1}, "outputs", NULL, add_failure, output_failed, 2, ONLY_URGENT},
     {{"Weights that differ", NULL, 1}, "weights", "different", add_weight, NULL, 0, 3},

@@ -43,9 +43,21 @@ static Status report_outline(Report *report, Error *err) {
     return rows->count ? json_put(report->head, "marks", json_text(text_string(&marks)), err) : OK;
 }
 
+/* Gives each culprit that has no "row" the first row that names it. */
+static Status report_place_culprits(Report *report, Error *err) {
+    const json_t *culprits = json_object_get(report->head, "culprits");
+    VEC_EACH (row, &report->rows) {
+        json_t *culprit = row->culprit ? json_array_get(culprits, (size_t)row->culprit - 1) : NULL;
+        if (culprit && !json_object_get(culprit, "row"))
+            TRY(json_put(culprit, "row", json_integer(row - report->rows.items), err));
+    }
+    return OK;
+}
+
 static Status report_end(Report *report, const char *state, const char *verdict, bool passed,
                          const char *summary, Error *err) {
     TRY(report_outline(report, err));
+    TRY(report_place_culprits(report, err));
     TRY(json_put(report->head, "verdict", json_text(verdict), err));
     TRY(json_put(report->head, "summary", json_text(summary), err));
     TRY(json_put(report->head, "state", json_text(state), err));

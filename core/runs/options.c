@@ -224,6 +224,8 @@ Tolerance options_tolerance(const Options *options, const char *output) {
 }
 
 Status options_check_outputs(const Options *options, const Plan *plan, Error *err) {
+    if (options->references.count) /* a tolerance may be a reference's, by its key */
+        return OK;
     VEC_EACH (text, &options->tolerance) {
         bool found = false;
         for (int k = 0; k < plan->output_count; k++)

@@ -6,14 +6,12 @@
 
 #include "base/checked.h"
 #include "base/platform.h"
+#include "tensor/gemm_exact.h"
 #include "tensor/move.h"
 #include "tensor/walk.h"
 
 /* Every piece of a split product packs the shared operand again, so pieces must stay wide. */
 enum { NARROWEST_HALF = 128, NARROWEST_PIECE = 384, PIECE_GRAIN = 16, TASK_PRODUCTS = 1 << 19 };
-
-/* 256 products of two bytes sum to less than 2^24, so float32 never rounds a tile's sums. */
-enum { TILE_DEPTH = 256, TILE_ROWS = 256, TILE_COLUMNS = 256 };
 
 typedef uint64_t LooseWord __attribute__((aligned(1)));
 
@@ -66,26 +64,12 @@ static Gemm gemm_part(Gemm g, size_t row, size_t m, size_t column, size_t n) {
     return g;
 }
 
-VECTORISED static void add_as_integers(const Gemm *g, const float *sums) {
-    size_t n = g->n;
-    for (size_t row = 0; row < g->m; row++) {
-        uint32_t *c = (uint32_t *)g->c + row * g->ldc;
-        for (size_t column = 0; column < n; column++)
-            c[column] += (uint32_t)(int32_t)sums[row * n + column];
-    }
-}
-
 static void multiply_exact(const Gemm *g) {
-    float sums[TILE_ROWS * TILE_COLUMNS];
     if (!g->accumulate)
         clear_result(g);
     for (size_t row = 0; row < g->m; row += TILE_ROWS) {
-        Gemm part = gemm_part(*g, row, TILE_ROWS, 0, g->n), plain = part;
-        plain.c = sums;
-        plain.ldc = g->n;
-        plain.exact = plain.accumulate = false;
-        gemm_serial(&plain);
-        add_as_integers(&part, sums);
+        Gemm part = gemm_part(*g, row, TILE_ROWS, 0, g->n);
+        gemm_exact_tile(&part);
     }
 }
 

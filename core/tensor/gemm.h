@@ -13,8 +13,8 @@ typedef struct Gemm {
     void *c;
     size_t lda, ldb, ldc;
 
-    /* For quantised products, in LANE_F32: a and b hold integers from -255 to 255, and c is their exact
-     * product as int32, which wraps. */
+    /* For quantised products, in LANE_F32: a and b, aligned, hold integers from -255 to 255, and c is their
+     * exact product as int32, which wraps. */
     bool exact;
 
     /* In LANE_F32, b may be of a narrower dtype; DT_UNKNOWN means the lane's. It is then widened a tile at

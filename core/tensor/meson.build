@@ -1,4 +1,4 @@
-core_sources += files('gemm.c', 'window.c')
+core_sources += files('gemm.c', 'gemm_exact.c', 'window.c')
 core_sources += files('ctx.c', 'move.c', 'shape.c', 'value.c', 'walk.c')
 core_sources += files(
   'activate.c',

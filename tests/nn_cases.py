@@ -201,6 +201,13 @@ def max_pool(draw):
 
 
 @generator
+def nhwc_max_pool(draw):
+    attrs, (batch, channels, *sizes) = pooling(draw, True, False)
+    x = codes(draw, draw.choice(np.uint8, np.int8), batch, *sizes, channels)
+    return Case("NhwcMaxPool", [x], attrs, domain=MICROSOFT)
+
+
+@generator
 def average_pool(draw):
     opset = draw.choice(7, 10, 11, 19, 22)
     attrs, shape = pooling(draw, opset >= 19, opset >= 19)

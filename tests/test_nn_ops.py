@@ -139,6 +139,16 @@ def test_cases_beyond_onnxruntime_agree_with_the_reference(tmp_path):
     check_cases(tmp_path, cases, oracle=reference_outputs)
 
 
+def test_an_attribute_that_restates_the_weights_is_no_difference(tmp_path):
+    def model(name, attrs):
+        built, _ = build([(0, Case("Conv", [zeros(1, 1, 5), Fixed(zeros(1, 1, 3))], attrs))])
+        return save_model(tmp_path / name, built)
+
+    plain = model("plain.onnx", {})
+    lockstep("compare", plain, model("restated.onnx", {"kernel_shape": [3]}), "--mode", "nodes", status=0)
+    lockstep("compare", plain, model("padded.onnx", {"pads": [1, 0]}), "--mode", "nodes", status=1)
+
+
 def zeros(*shape, dtype=np.float32):
     return np.zeros(shape, dtype)
 

@@ -22,7 +22,7 @@ typedef struct Op Op;
 /* An attribute that a row accepts. Any other is an error. */
 typedef struct AttrSpec {
     Attr fallback; /* its name, kind and default */
-    enum { SPEC_DEFAULT, SPEC_OPTIONAL, SPEC_REQUIRED, SPEC_FILLED } rule;
+    enum { SPEC_DEFAULT, SPEC_OPTIONAL, SPEC_REQUIRED, SPEC_FILLED, SPEC_IMPLIED } rule;
 } AttrSpec;
 
 // clang-format off
@@ -33,6 +33,8 @@ typedef struct AttrSpec {
 #define A_REQUIRED(key, type) {{.name = (key), .kind = (type)}, SPEC_REQUIRED}
 /* Optional ints whose absence means `value` everywhere, such as pads and strides. */
 #define A_FILLED(key, value) {{.name = (key), .kind = ATTR_INTS, .i = (value)}, SPEC_FILLED}
+/* Optional, and without effect on the result: it restates an input's shape, or is a hint. */
+#define A_IMPLIED(key, type) {{.name = (key), .kind = (type)}, SPEC_IMPLIED}
 #define ATTRS(...) ((const AttrSpec[]){__VA_ARGS__, {.rule = SPEC_OPTIONAL}})
 // clang-format on
 

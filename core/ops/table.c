@@ -27,7 +27,7 @@ static bool attr_is_filled_with(const Attr *attr, int64_t value) {
 const Attr *op_effective_attr(const OpDef *def, const Node *node, const char *name) {
     const AttrSpec *spec = op_attr_spec(def, name);
     const Attr *given = node_attr(node, name);
-    if (!given)
+    if (!given || (spec && spec->rule == SPEC_IMPLIED))
         return spec && spec->rule == SPEC_DEFAULT ? &spec->fallback : NULL;
     return spec && spec->rule == SPEC_FILLED && attr_is_filled_with(given, spec->fallback.i) ? NULL : given;
 }

@@ -246,7 +246,7 @@ static const OpDef rows[] = {
      .types_u = TYPES_FLOAT},
     {"LinearAttention", 27, "TTTU?T?T?:Tf", TYPES_FLOAT, run_linear_attention,
      ATTRS(A_REQUIRED("q_num_heads", ATTR_INT), A_REQUIRED("kv_num_heads", ATTR_INT), A_FLOAT("scale", 0),
-           A_STRING("update_rule", "gated_delta"), A_INT("chunk_size", 64)),
+           A_STRING("update_rule", "gated_delta"), A_IMPLIED("chunk_size", ATTR_INT)),
      .types_u = TYPES_FLOAT},
     {"RotaryEmbedding", 23, "TTTl?:T", TYPES_FLOAT, run_rotary, ATTRS(ROTARY_ATTRS),
      .unaligned = 1U << 1 | 1U << 2},

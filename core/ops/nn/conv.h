@@ -4,7 +4,7 @@
 #include "ops/nn/shapes.h"
 
 #define CONV_ATTRS                                                                                           \
-    WINDOW_ATTRS, A_FILLED("dilations", 1), A_INT("group", 1), A_OPTIONAL("kernel_shape", ATTR_INTS)
+    WINDOW_ATTRS, A_FILLED("dilations", 1), A_INT("group", 1), A_IMPLIED("kernel_shape", ATTR_INTS)
 
 typedef struct Conv {
     Window window;

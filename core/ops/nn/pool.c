@@ -40,6 +40,8 @@ static Tensor *pool(Ctx *cx, Window *window, Tensor *x, bool max) {
     double lowest = dtype_is_float(x->dtype) ? -INFINITY : dtype_info(x->dtype)->lowest;
     Shape shape = window_output_shape(window, x->shape.dims[0], x->shape.dims[1]);
     x = tensor_cast(cx, x, x->dtype == DT_F64 ? DT_F64 : DT_F32);
+    if (x && value_is_abstract(x))
+        return tensor_abstract(cx, x->dtype, &shape);
     Tensor *y = x ? tensor_new(cx, x->dtype, &shape) : NULL;
     if (!y || !y->count)
         return y;
@@ -106,6 +108,15 @@ static Status run_max_pool(Op *op) {
     for (size_t k = 0; k < y->count; k++)
         ((int64_t *)indices->data)[k] = find_maximum(&window, op->in[0], y, k, by_columns);
     return op_yield(op, 1, indices);
+}
+
+static Status run_nhwc_max_pool(Op *op) {
+    Ctx *cx = op->cx;
+    Window window;
+    Tensor *x = channels_to_front(cx, op->in[0]);
+    NEED(cx, x);
+    TRY(window_read(op, &x->shape, NULL, &window));
+    return op_yield(op, 0, channels_to_back(cx, tensor_cast(cx, pool(cx, &window, x, true), x->dtype)));
 }
 
 /* How many elements each window averages: the same pool over ones. Padding may count, but not the
@@ -186,8 +197,7 @@ static Tensor *average_any(const Op *op, Tensor *x) {
         return pool_globally(op->cx, x, REDUCE_MEAN);
     if (!x || window_read(op, &x->shape, NULL, &window) != OK)
         return NULL;
-    Shape shape = window_output_shape(&window, x->shape.dims[0], x->shape.dims[1]);
-    return op->inferring ? tensor_abstract(op->cx, DT_F32, &shape) : average_pool(op, &window, x);
+    return average_pool(op, &window, x);
 }
 
 static Status run_qlinear_average_pool(Op *op) {
@@ -197,13 +207,13 @@ static Status run_qlinear_average_pool(Op *op) {
     TRY(expect_per_tensor(cx, &x, "X"));
     TRY(expect_per_tensor(cx, &y, "Y"));
     TRY(expect_rank(cx, x.values, "X", 3, MAX_RANK));
-    Tensor *real = x.values;
-    if (!op->inferring)
-        real = calc_mul(cx, quantised_centre(cx, &x), x.scale);
+    Tensor *real = op->inferring ? tensor_abstract(cx, DT_F32, &x.values->shape)
+                                 : calc_mul(cx, quantised_centre(cx, &x), x.scale);
     real = average_any(op, channels_last ? channels_to_front(cx, real) : real);
     NEED(cx, real = channels_last ? channels_to_back(cx, real) : real);
     TRY(op_declare(op, 0, x.values->dtype, &real->shape));
-    TRY(op_begin(op));
+    if (op->inferring)
+        return OK;
     return op_yield(op, 0, quantised_round(cx, calc_div(cx, real, y.scale), y.zero, x.values->dtype));
 }
 
@@ -265,6 +275,7 @@ static const OpDef rows[] = {
     {"GlobalLpPool", 2, "T:T", TYPES_FLOAT, run_global_lp_pool, ATTRS(A_INT("p", 2))},
     {"MaxUnpool", 9, "Tll?:T", TYPES_FLOAT, run_max_unpool,
      ATTRS(KERNEL, A_FILLED("pads", 0), A_FILLED("strides", 1))},
+    {"NhwcMaxPool", 1, "T:T", TYPES_BYTE, run_nhwc_max_pool, ATTRS(POOL_ATTRS), .domain = DOMAIN_MICROSOFT},
     {"QLinearAveragePool", 1, "TrT?rT?:T", TYPES_BYTE, run_qlinear_average_pool,
      ATTRS(POOL_ATTRS, A_INT("count_include_pad", 0), A_INT("channels_last", 0)), OP_QUANTISED,
      DOMAIN_MICROSOFT},

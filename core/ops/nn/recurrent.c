@@ -328,8 +328,8 @@ static const CellKind lstm = {4, 3, {"Sigmoid", "Tanh", "Tanh"}, lstm_step};
 #define CELL_ATTRS                                                                                           \
     A_OPTIONAL("activation_alpha", ATTR_FLOATS), A_OPTIONAL("activation_beta", ATTR_FLOATS),                 \
         A_OPTIONAL("activations", ATTR_STRINGS), A_OPTIONAL("clip", ATTR_FLOAT),                             \
-        A_STRING("direction", "forward"), A_OPTIONAL("hidden_size", ATTR_INT), A_INT("layout", 0),           \
-        A_INT("output_sequence", 0)
+        A_STRING("direction", "forward"), A_IMPLIED("hidden_size", ATTR_INT), A_INT("layout", 0),            \
+        A_IMPLIED("output_sequence", ATTR_INT)
 
 static const OpDef rows[] = {
     {"RNN", 1, "TTTT?w?T?:T?T?", TYPES_FLOAT, run_recurrent, ATTRS(CELL_ATTRS), .data = &rnn},

@@ -6,6 +6,8 @@ Times are for whole processes, in seconds: the best of several runs, with the fi
 import argparse
 import os
 import re
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,8 +15,16 @@ import comparison
 import einsum
 import measure
 
+
+def evaluator(args):
+    """The evaluator alone, beside onnxruntime with its optimisations off."""
+    names = args.models if args.models != MODELS else []
+    subprocess.run([sys.executable, Path(__file__).with_name("evaluator.py"), *names], check=True)
+
+
 SECTIONS = {
     "peers": comparison.peers,
+    "evaluator": evaluator,
     "faults": comparison.faults,
     "threads": comparison.threads,
     "scaling": comparison.scaling,

@@ -74,7 +74,7 @@ TALLY_KERNEL(tally_numbers_f64, double, LooseF64, x == x)
                                 void *restrict kept) {                                                       \
         for (size_t k = 0; k < count; k++) {                                                                 \
             Real x = ((const Loose *)block)[k];                                                              \
-            ((Real *)kept)[k] = (x > above) & (x <= most) ? x : NAN;                                         \
+            ((Real *)kept)[k] = ((x > above) & (x <= most)) ? x : NAN;                                       \
         }                                                                                                    \
     }
 

@@ -69,8 +69,9 @@ static double estimate_seconds(const Options *options, const Decomposition *plan
     return both * (2 + (double)options->number * (double)options->repeat);
 }
 
-static Status check_memory(Ctx *cx, const Decomposition *plan) {
-    double limit = (double)cx->heap.limit, needed = estimate_bytes(plan);
+/* A model that is only exported may be for any machine, but its sizes must still fit an int64. */
+static Status check_memory(Ctx *cx, const Decomposition *plan, bool runs_here) {
+    double limit = runs_here ? (double)cx->heap.limit : 0x1p62, needed = estimate_bytes(plan);
     if (limit == 0)
         limit = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     if (needed <= limit)
@@ -117,8 +118,7 @@ static Status bench_plan(Bench *bench) {
         TRY(ctx_check_time(cx));
         TRY(plan_case(cx, &bench->equation, *shapes, &einsum, &plan));
         TRY(json_push(plans, decomposition_json(&plan), &cx->err));
-        if (!options->export_only)
-            TRY(check_memory(cx, &plan));
+        TRY(check_memory(cx, &plan, !options->export_only));
         seconds += estimate_seconds(options, &plan);
     }
     if (options->export_only)

@@ -6,6 +6,7 @@ overhead  what a run over HTTP with stored blobs adds to the command line; optio
 """
 
 import json
+import os
 import re
 import sqlite3
 import statistics
@@ -103,16 +104,24 @@ def upload(folder):
     print(f"{len(times)} reads meanwhile: median {statistics.median(times):.1f} ms, longest {max(times):.1f} ms")
 
 
+def processor_ms(pid):
+    """Of a process and the children that it has waited for."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+    return sum(map(int, ticks)) * 1000 / os.sysconf("SC_CLK_TCK")
+
+
 def overhead(folder, *given):
     files = dict(zip(FIELDS, map(Path, given or BERT), strict=False))
     command = [BINARY, "compare", "--threads=1", "--format=json", *(f"--{name}={file}" for name, file in files.items())]
     with Server(folder) as server, closing(connect(server)) as connection:
         rows = server.run(**files)["row_count"]
         form = form_of(**{name: f"sha256:{sha256(file.read_bytes())}" for name, file in files.items()})
-        local, served = [], []
+        local, served, before = [], [], (os.times(), processor_ms(server.process.pid))
         for _ in range(21):
             local.append(timed(lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=False))[0])
             served.append(timed(lambda: fetch(connection, "POST", "/v1/runs?wait=600", form))[0])
+        spent = (sum(os.times()[2:4]) - sum(before[0][2:4])) * 1000, processor_ms(server.process.pid) - before[1]
+    print(f"{rows} rows, mean processor time: command line {spent[0] / 21:.1f} ms, HTTP {spent[1] / 21:.1f} ms")
     for name, pick in (("median", statistics.median), ("least", min)):
         print(f"{rows} rows, {name}: command line {pick(local):.1f} ms, HTTP {pick(served):.1f} ms")
 

@@ -1,5 +1,5 @@
 # A released migration never changes: add a file, and list it last.
 embed_texts = find_program('embed')
-program_sources += custom_target('migrations', output: 'migrations.c', capture: true,
-                                 input: files('001-start.sql'),
-                                 command: [embed_texts, 'migrations', '@INPUT@'])
+migrations = custom_target('migrations', output: 'migrations.c', capture: true,
+                           input: files('001-start.sql'),
+                           command: [embed_texts, 'migrations', '@INPUT@'])

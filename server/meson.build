@@ -1,4 +1,4 @@
-program_sources += files(
+server_sources = files(
   'api/about.c', 'api/access.c', 'api/fields.c', 'api/library.c', 'api/lists.c', 'api/products.c',
   'api/reports.c', 'api/routes.c', 'api/submit.c',
   'daemon.c',
@@ -9,10 +9,10 @@ program_sources += files(
   'store/storage.c', 'store/tokens.c',
   'watch/log.c', 'watch/meters.c',
 )
-program_sources += custom_target('openapi', input: 'api/openapi.json', output: 'openapi.c', capture: true,
-                                 command: [embed_texts, 'openapi_source', '@INPUT@'])
-program_deps += declare_dependency(
-  include_directories: include_directories('.'),
-  dependencies: [dependency('libmicrohttpd'), dependency('libseccomp'), dependency('nettle'),
-                 dependency('sqlite3', version: '>= 3.38')],
-)
+server_sources += custom_target('openapi', input: 'api/openapi.json', output: 'openapi.c', capture: true,
+                                command: [embed_texts, 'openapi_source', '@INPUT@'])
+server_deps = [core_dep, dependency('libmicrohttpd'), dependency('libseccomp'), dependency('nettle'),
+               dependency('sqlite3', version: '>= 3.38')]
+server = static_library('server', server_sources, migrations, dependencies: server_deps)
+server_dep = declare_dependency(link_with: server, include_directories: '.', dependencies: server_deps)
+program_deps += server_dep

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -52,11 +53,14 @@ def test_a_run_says_which_limit_it_met(tmp_path):
 
 
 def test_a_worker_is_confined(server):
-    path = server.start_endless()
+    path = server.start_endless(**{"memory-limit": "64M"})
     (worker,) = server.workers()
     status = Path(f"/proc/{worker}/status").read_text()
     held = [os.readlink(fd) for fd in Path(f"/proc/{worker}/fd").iterdir()]
+    data_limit = resource.prlimit(worker, resource.RLIMIT_DATA)[1]
+    sanitized = "san.so" in Path(f"/proc/{worker}/maps").read_text()
     server.request("POST", f"{path}/cancel")
+    assert sanitized or data_limit == (80 + 256 + 160) << 20
     assert "NoNewPrivs:\t1" in status and "Seccomp:\t2" in status
     assert all(name == "/dev/null" or name.startswith("pipe:") or "/jobs/" in name for name in held), held
 

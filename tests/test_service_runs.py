@@ -95,6 +95,9 @@ def test_progress_and_cancelling(server):
 
 def test_an_einsum_runs_alone_and_gives_its_model(server):
     before = server.start_endless()
+    cancelled, behind = server.submit(kind="einsum"), server.submit(**GOOD)
+    server.request("POST", f"{cancelled}/cancel")
+    assert server.get(behind, wait=60).json()["state"] == "done"
     einsum, after = server.submit(kind="einsum", equation="ab,bc->ac", shape=4), server.submit(**GOOD)
     assert server.get(after, wait=0.2).json()["state"] == server.get(einsum).json()["state"] == "queued"
     server.request("POST", f"{before}/cancel")

@@ -42,7 +42,7 @@ struct Queue {
 
     pthread_mutex_t lock; /* over all below, and over the lists' items */
     pthread_cond_t changed;
-    Job *jobs;
+    Job *jobs, *next_run; /* the second waits for a place */
     Waiter *waiters;
     int products_waiting;
     bool added, draining, stopped;
@@ -228,8 +228,12 @@ static bool place_take_for_run(Queue *queue, Job *job, const RunRecord *run) {
     HOLD(&queue->lock);
     *job = (Job){
         .queue = queue, .seq = run->seq, .alone = strcmp(run->kind, "einsum") == 0, .phase = "starting"};
-    if (run->seq)
-        return place_take(queue, job);
+    if (run->seq) {
+        queue->next_run = job;
+        bool taken = place_take(queue, job);
+        queue->next_run = NULL;
+        return taken;
+    }
     while (!queue->added && !queue->draining)
         pthread_cond_wait(&queue->changed, &queue->lock);
     queue->added = false;
@@ -329,6 +333,10 @@ void queue_tell_ended(Queue *queue, int64_t seq) {
     HOLD(&queue->lock);
     for (Job *job = queue->jobs; job; job = job->next)
         job->withdrawn |= job->seq == seq;
+    if (queue->next_run && queue->next_run->seq == seq) {
+        queue->next_run->withdrawn = true;
+        pthread_cond_broadcast(&queue->changed);
+    }
     for (Waiter *waiter = queue->waiters; waiter; waiter = waiter->next)
         if (waiter->seq == seq) {
             waiter->ended = true;

@@ -6,4 +6,6 @@ executable('allocations', 'allocations.c', dependencies: core_dep,
 if cc.get_id() == 'clang'
   executable('fuzzer', 'libfuzzer.c', fuzz_targets, dependencies: core_dep, link_args: '-fsanitize=fuzzer',
              build_by_default: false)
+  executable('requests', 'requests.c', dependencies: server_dep, link_args: '-fsanitize=fuzzer',
+             build_by_default: false)
 endif

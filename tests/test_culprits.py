@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper, parser
+
 from support import BINARY, MODELS, ROOT, lockstep, onnxruntime_outputs, report, save_arrays, save_model
 
 sys.path.insert(0, str(ROOT / "tests" / "pairs"))
@@ -22,7 +23,7 @@ ONES = np.ones(32, np.float32)
 
 
 def build(body, constants, opset=17, functions=""):
-    """`body` is in ONNX's text syntax: it reads `x` and the constants, and writes `y`. Nodes get their results' names."""
+    """`body`, in ONNX's text syntax, reads `x` and the constants and writes `y`. Nodes get their results' names."""
     head = f'<ir_version: 9, opset_import: ["": {opset}, "local": 1]>'
     model = parser.parse_model(f"{head} pair (float[a, b] x) => (float[c, d] y) {{ {body} }} {functions}")
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())

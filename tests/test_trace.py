@@ -2,6 +2,7 @@
 
 import numpy as np
 from onnx import parser
+
 from support import report, save_arrays, save_model
 
 HEAD = '<ir_version: 9, opset_import: ["": 18, "custom_domain": 1]>'

@@ -158,6 +158,22 @@ static Status audit_fusion(Search *search, int slot) {
     return inquiry.solved ? culprit_record(&inquiry) : OK;
 }
 
+Status culprit_doubt(Search *search, int slot, int depth, bool *doubtful) {
+    const Link *link = &search->links[slot];
+    *doubtful = false;
+    if (link->match != MATCH_VALUE || depth < 4 || link->distance < TOLERANCE_QUANTISED / 4)
+        return OK;
+    const Swap swap = link_swap(search, slot);
+    LOCAL_STRETCHES(stretches);
+    LOCAL_INQUIRY(inquiry);
+    bool explained;
+    TRY(stretches_collect(search, slot, swap.base, false, &stretches));
+    TRY(inquiry_open(&inquiry, search, &stretches, &swap, link->distance));
+    TRY(precision_explains(&inquiry, &explained));
+    *doubtful = !explained && inquiry.base_core.count >= 4;
+    return OK;
+}
+
 Status culprit_audit(Search *search, int slot) {
     const Link *link = &search->links[slot];
     const Step *step = slot_step(search->plan, slot);

@@ -173,6 +173,30 @@ static Status odd_operand(Search *search, const Step *step, const Step *base_ste
     return OK;
 }
 
+static int operand_at(const Step *step, int position) {
+    return position < step->input_count ? step->inputs[position] : -1;
+}
+
+/* An optional input that only one of the two is given, such as a bias. */
+static void explain_omission(Inquiry *inquiry, const Step *step, const Step *base_step) {
+    const Search *search = inquiry->search;
+    for (int k = 0; k < MAX(step->input_count, base_step->input_count) && step->def == base_step->def &&
+                    !inquiry->solved;
+         k++) {
+        int slot = operand_at(step, k), base = operand_at(base_step, k);
+        if ((slot < 0) == (base < 0))
+            continue;
+        bool live = slot >= 0 ? search->roles[slot].live : search->baseline.roles[base].live;
+        inquiry_solve(inquiry, live ? CAUSE_WIRING : CAUSE_WEIGHT, step, base_step);
+        if (slot >= 0)
+            text_printf(&inquiry->message, " has '%s' as its input %d, which the baseline omits",
+                        inquiry->culprit.candidate.operand = search->plan->slots[slot].name, k);
+        else
+            text_printf(&inquiry->message, " lacks its input %d, which in the baseline is '%s'", k,
+                        inquiry->culprit.baseline.operand = search->baseline.plan->slots[base].name);
+    }
+}
+
 static Status explain_operands(Inquiry *inquiry, const Step *step, const Step *base_step) {
     Search *search = inquiry->search;
     bool commutes = (step_flags(step) & OP_COMMUTES) && step->input_count == 2;
@@ -222,7 +246,10 @@ Status explain_by_comparing(Inquiry *inquiry, const Step *step, const Step *base
     if (!step_same_operator(step, base_step))
         return explain_other_operator(inquiry, step, base_step);
     TRY(explain_attributes(inquiry, step, base_step));
-    return inquiry->solved ? OK : explain_operands(inquiry, step, base_step);
+    if (!inquiry->solved)
+        TRY(explain_operands(inquiry, step, base_step));
+    explain_omission(inquiry, step, base_step);
+    return OK;
 }
 
 static bool core_has_operator(const Plan *plan, const IntVec *core, const Step *step) {
@@ -346,6 +373,8 @@ Status explain_by_outline(Inquiry *inquiry) {
     } else if (base_step && step_moves(step) && !step_moves(base_step)) {
         text_add(&inquiry->message, " only passes its input on, where the baseline computes ");
         list_operators(base_plan, &inquiry->base_core, &inquiry->message);
+    } else if (!base_step || (step_moves(base_step) && !step_moves(step))) {
+        text_add(&inquiry->message, " has no counterpart in the baseline");
     } else if (!same_operators) {
         text_add(&inquiry->message, ": the candidate computes ");
         list_operators(plan, &inquiry->core, &inquiry->message);

@@ -148,3 +148,17 @@ Status link_substitute(Search *search, const Swap *swap, Match match) {
     link.idle = false;
     return link_set(search, swap->slot, link, own);
 }
+
+bool link_is_surplus(const Search *search, int slot, int base) {
+    const Link *link = &search->links[slot];
+    int root = baseline_root(&search->baseline, base);
+    if (link_matched(link) || link->sources != root_bit(root) || !search->claims[root] ||
+        link->sketch.count != search->baseline.sketches[base].count)
+        return false;
+    EACH_READER (reader, search->plan, slot)
+        EACH_OUTPUT (output, &search->plan->steps[*reader])
+            if (search->roles[output].live && link_matched(&search->links[output]) &&
+                !step_moves(&search->plan->steps[*reader]))
+                return false;
+    return true;
+}

@@ -303,9 +303,17 @@ static Status match_result(Search *search, const Step *step, int slot, Link link
         NEED(cx, quest.link.layout = kept);
         *kept = quest.layout;
     }
+    bool doubtful;
+    TRY(link_set(search, slot, quest.link, value));
+    TRY(culprit_doubt(search, slot, link.depth, &doubtful));
+    if (doubtful) {
+        quest.link.match = MATCH_NONE;
+        quest.link.layout = NULL;
+        link_store(search, slot, &quest.link);
+    }
     if (!link_matched(&quest.link))
         store_put(search->store, slot, value);
-    return link_set(search, slot, quest.link, value);
+    return OK;
 }
 
 /* An output that is close to its pair is that one, even if another result is as close. */

@@ -45,13 +45,14 @@ static Status walk_results(Walker *walker, int slot, int base) {
         return OK;
     }
     TRY(vec_push(&walker->seen, slot, &search->cx->err));
-    bool differs = !step_same_function(step, base_step) && !step_moves(step);
-    size_t seen_before = walker->seen.count;
+    bool differs = false;
+
     for (int k = 0; k < step->input_count; k++)
         TRY(walk_operand(walker, step->inputs[k], base_step->inputs[k], &differs));
-    /* Only a first step may have another operator: further on, that means another form. */
-    if (walker->seen.count > seen_before && !step_same_operator(step, base_step))
+    /* Another operator on other operands is another form. */
+    if (differs && !step_same_operator(step, base_step))
         departure->count = -1;
+    differs |= !step_same_function(step, base_step) && !step_moves(step);
     if (differs && departure->count >= 0 && (!departure->count++ || slot < departure->slot))
         *departure = (Departure){departure->count, slot, base};
     return OK;
@@ -95,6 +96,8 @@ static Status try_inner_swap(Narrowing *narrowing, const Swap *inner) {
 static bool is_plausible(const Narrowing *narrowing, int slot, int base) {
     const Search *search = narrowing->search;
     int root = baseline_root(&search->baseline, base);
+    if (link_is_surplus(search, slot, base))
+        return true;
     if (search->claims[root] && search->roles[slot].live && root != link_root(search, slot))
         return false;
     bool at_end =
@@ -159,6 +162,9 @@ static Status try_inner_slot(Narrowing *narrowing, int slot) {
         EACH_OUTPUT (base, &plan->steps[*index])
             if (narrowing->found.slot < 0 && narrowing->replays < MOST_REPLAYS)
                 TRY(try_inner_pair(narrowing, slot, base));
+    VEC_EACH (base, &narrowing->stretches->baseline.starts)
+        if (narrowing->found.slot < 0 && link_is_surplus(search, slot, *base))
+            TRY(try_inner_pair(narrowing, slot, *base));
     return OK;
 }
 

@@ -102,15 +102,15 @@ static Status resync_advance(Resync *resync) {
     return OK;
 }
 
-/* Whether a step's results stand, whatever is substituted before it. A match in another shape or
- * layout may be an effect of the fault. */
+/* Whether a step's results stand, whatever is substituted before it. A loose match, or one in another shape
+ * or layout, may be an effect of the fault. */
 static bool step_is_settled(const Search *search, const Step *step) {
     EACH_OUTPUT (slot, step) {
         const Link *link = &search->links[slot];
         if (link->match == MATCH_SUBSTITUTE)
             return true;
-        if (link->like < 0 || step_moves(step) || link->idle || !search->roles[slot].live ||
-            link_misses_goal(search, slot))
+        if (link->like < 0 || link->distance > TOLERANCE_FLOAT32 || step_moves(step) || link->idle ||
+            !search->roles[slot].live || link_misses_goal(search, slot))
             return false;
     }
     return true;

@@ -125,6 +125,10 @@ MUST_USE Status link_substitute(Search *search, const Swap *swap, Match match);
 MUST_USE Status swap_value(Search *search, const Swap *swap, Value **value);
 double dtype_tolerance(DType dtype);
 
+/* Whether the result may be one that the baseline does without: it is computed from `base` alone, and
+ * no match is computed from it. */
+bool link_is_surplus(const Search *search, int slot, int base);
+
 /* match.c: links the initializers and inputs, or the results of a step whose inputs are done. */
 MUST_USE Status match_sources(Search *search);
 MUST_USE Status match_step(Search *search, const Step *step);
@@ -229,6 +233,10 @@ MUST_USE Status step_with_attribute(Ctx *cx, const Step *step, const char *name,
 /* culprit.c */
 MUST_USE Status culprit_convict(Search *search, const Swap *swap);
 MUST_USE Status culprit_audit(Search *search, int slot); /* a matched result may still hide a fault */
+
+/* Whether a loose match, `depth` steps after the last, is further off than precision explains. A
+ * residual connection can dilute a fault that far. */
+MUST_USE Status culprit_doubt(Search *search, int slot, int depth, bool *doubtful);
 MUST_USE Status culprit_record(Inquiry *inquiry);
 Swap link_swap(const Search *search, int slot);
 

@@ -101,8 +101,15 @@ static bool base_starts_have_root(const Search *search, const Stretch *baseline,
     return false;
 }
 
+static bool stretch_has_operator(const Plan *plan, const Stretch *stretch, const Step *step) {
+    VEC_EACH (index, &stretch->steps)
+        if (step_same_operator(&plan->steps[*index], step) && *index != plan->slots[stretch->end].producer)
+            return true;
+    return false;
+}
+
 /* A faulty step may give a value that the baseline has elsewhere, as Cos in place of Sin does. It is
- * told by reading only what the baseline's stretch reads, while being a second claim on its match. */
+ * a second claim on its match, and reads what the baseline's stretch reads or does what that does. */
 static Status find_impostors(Collector *collector, const Stretches *stretches, bool *found) {
     const Search *search = collector->search;
     VEC_EACH (start, &stretches->candidate.starts) {
@@ -111,11 +118,13 @@ static Status find_impostors(Collector *collector, const Stretches *stretches, b
         if (!step || root < 0 || search->links[*start].match == MATCH_SUBSTITUTE ||
             base_starts_have_root(search, &stretches->baseline, root))
             continue;
-        bool fits = search->claims[root] > 1;
+        bool fits = true;
         EACH_INPUT (input, step)
             fits &= !search->roles[input].live ||
                     base_starts_have_root(search, &stretches->baseline, link_root(search, input));
-        fits &= stretches->baseline.steps.count > stretches->candidate.steps.count;
+        fits |= stretch_has_operator(search->baseline.plan, &stretches->baseline, step);
+        fits &=
+            search->claims[root] > 1 && stretches->baseline.steps.count > stretches->candidate.steps.count;
         if (fits)
             TRY(list_add(search->cx, &collector->inside, *start));
         *found |= fits;

@@ -135,13 +135,14 @@ static Status add_guess(Lineup *lineup, int slot, const Counterpart *counterpart
     /* Another result's match will heal a step that reads the wrong edge, but it is not this result's
      * counterpart. */
     bool claimed = base_is_claimed(search, counterpart->base);
-    bool is_source =
-        !link->depth && (link->sources & root_bit(baseline_root(&search->baseline, counterpart->base)));
-    if (claimed && !is_source && !(same_operator && !strangers) && search->goals[slot] != counterpart->base)
-        return OK;
-    if (is_source) /* the suspect only moves or rounds it */
-        return vec_push(&lineup->guesses, ((Guess){slot, counterpart->base, 1 + 0.5 * !same_shape}),
+    if (link_is_surplus(search, slot, counterpart->base)) {
+
+        double cost = link->depth ? 3.5 + link->depth : 1;
+        return vec_push(&lineup->guesses, ((Guess){slot, counterpart->base, cost + 0.5 * !same_shape}),
                         &search->cx->err);
+    }
+    if (claimed && !(same_operator && !strangers) && search->goals[slot] != counterpart->base)
+        return OK;
     double cost = link->depth + counterpart->depth + 1.5 * !same_operator + 0.5 * !same_shape +
                   (same_operator ? 3 : 8) * !same_count + 2 * MIN(strangers, 3) +
                   3 * !(link->sources & counterpart->sources) + 2 * claimed +
@@ -227,8 +228,8 @@ static int evidence_of(const Trial *trial, const Step *step, int slot) {
     const Search *search = trial->lineup->search;
     const Link *link = &search->links[slot];
 
-    /* A step that changes the substitute only slightly is itself the end of the stretch. */
-    if (link->match == MATCH_VALUE && link->distance > 0 && !step_moves(step) &&
+    /* A step that changes the substitute little or not at all is itself the end of the stretch. */
+    if (link->match == MATCH_VALUE && !step_moves(step) &&
         link_root(search, slot) == link_root(search, trial->swap->slot))
         return REFUTED;
     if (search->goals[slot] >= 0 && !link_misses_goal(search, slot))

@@ -2,8 +2,9 @@
 """plant.py with other kinds of fault: a dropped node, a wrong permutation, shifted weights, a doubled operand."""
 
 import numpy as np
-import plant
 from onnx import helper, numpy_helper
+
+import plant
 
 
 def dropped_node(node, graph, values, rng):

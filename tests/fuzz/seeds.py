@@ -1,5 +1,8 @@
 """Writes starting inputs for each fuzz target under FOLDER/TARGET. Usage: seeds.py FOLDER"""
 
+import collections
+import contextlib
+import dataclasses
 import hashlib
 import io
 import json
@@ -10,12 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 import safetensors.numpy
 from onnx import numpy_helper
 
 TESTS = Path(__file__).resolve().parent.parent
 CASES = Path(onnx.__file__).parent / "backend" / "test" / "data"
 MOST_BYTES = 12000
+SEEDING_TESTS = ["*ops*", "control_flow", "model_files", "nodes_mode", "comparison", "culprits"]
 
 
 def case_folders():
@@ -35,8 +40,44 @@ def with_inputs_inside(folder):
     return model.SerializeToString()
 
 
-def pair_of(model):
-    return b"\0" + len(model).to_bytes(3, "little") + model + model
+def models_of_the_tests():
+    """The small models that our own tests build, which cover old opsets, other domains and control flow.
+
+    Each test runs until it would start the binary. Gives single models, and the pairs that are compared.
+    """
+    sys.path.insert(0, str(TESTS))
+    import differential
+    import support
+
+    models, pairs, seen = [], [], collections.Counter()
+
+    def keep_cases(_folder, cases, *_arguments, **_options):
+        for case in cases:
+            kind = case.op, case.opset, tuple(case.attrs)
+            seen[kind] += 1
+            if seen[kind] <= 2:
+                inputs = [differential.Fixed(x) if isinstance(x, np.ndarray) else x for x in case.inputs]
+                model, _ = differential.build([(0, dataclasses.replace(case, inputs=inputs))])
+                model.graph.node[0].name = ""
+                models.append(model.SerializeToString())
+
+    def keep_files(*arguments, **_options):
+        paths = [item for item in arguments if isinstance(item, Path) and item.suffix == ".onnx" and item.is_file()]
+        files = [path.read_bytes() for path in paths if path.stat().st_size <= MOST_BYTES]
+        models.extend(files)
+        if len(files) == 2:
+            pairs.append(files)
+        pytest.skip()
+
+    differential.check_cases, support.lockstep = keep_cases, keep_files
+    names = [path for pattern in SEEDING_TESTS for path in TESTS.glob(f"test_{pattern}.py")]
+    with contextlib.redirect_stdout(io.StringIO()):
+        pytest.main(["-p", "no:cacheprovider", *map(str, names)])
+    return models, pairs
+
+
+def pair_of(baseline, candidate):
+    return b"\0" + len(baseline).to_bytes(3, "little") + baseline + candidate
 
 
 def written(write):
@@ -73,17 +114,19 @@ def archives(members):
 def seeds():
     """Maps each target to its inputs."""
     folders = case_folders()
-    models = [with_inputs_inside(folder) for folder in folders]
+    models, pairs = models_of_the_tests()
+    models += [with_inputs_inside(folder) for folder in folders]
+    plain = [(folder / "model.onnx").read_bytes() for folder in folders]
+    pairs += [(model, model) for model in plain[::5] + models[::5]]
     samples = TESTS / "data" / "formats"
     npy = [written(lambda buffer, array=array: np.save(buffer, array)) for array in arrays()]
     pb = [path.read_bytes() for folder in folders for path in folder.glob("test_data_set_0/*_0.pb")]
     tensor = numpy_helper.from_array(np.ones(2, np.float32), "x").SerializeToString()
     documents = [{"x": [[1, 2.5], [3, 4]]}, [{"x": ["a"]}, {"x": [True]}], {"x": {"1": 0.5}}, {"x": [{"a": 1}]}]
     return {
-        "model": models + [(folder / "model.onnx").read_bytes() for folder in folders],
+        "model": models + plain[::5],
         "operators": models,
-        "pair": [pair_of((folder / "model.onnx").read_bytes()) for folder in folders[::3]]
-        + [pair_of(model) for model in models[1::3]],
+        "pair": [pair_of(*pair) for pair in pairs],
         "npy": npy,
         "archive": [
             *archives({"x.npy": npy[0], "arr_1.npy": npy[7]}),

@@ -52,9 +52,11 @@ function chartParts(chart, across, width) {
       svg("path", { d: `M${across(x)} 18V${PLOT.zero}` }),
       svg("circle", { cx: across(x), cy: 10, r: 9 }), label(across(x), 14, "middle", text))),
     chart.series.map(({ style, values }) => {
-      const points = values.flatMap((y, i) => (y == null ? [] : [`${across(chart.xs[i])} ${up(Number(y))}`]));
+      const points = values.flatMap((y, i) => (y == null ? [] : [[across(chart.xs[i]), up(Number(y))]]));
       return points.length > 0 && [
-        style === "curve" && svg("path", { class: "curve", d: `M${points.join("L")}` }),
+        // In steps, since a slope would suggest values between the points.
+        style === "curve" && svg("path",
+          { class: "curve", d: `M${points.map(([x, y], i) => (i ? `H${x}V${y}` : `${x} ${y}`)).join("")}` }),
         (style !== "curve" || points.length < 50) &&
           svg("path", { class: `${style} points`, d: `M${points.join("h0M")}h0` })];
     }),

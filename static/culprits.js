@@ -128,6 +128,7 @@ function culpritCard(culprit, n, server) {
 export function culpritsSection({ culprits, kind, mode }, source) {
   const server = kind === "compare" && mode !== "nodes" ? source.server : undefined; // a reproducer needs values
   const logic = culprits.filter((culprit) => culprit.nature === "logic").length;
-  return culprits.length > 0 && section(counted(culprits.length, "culprit"),
+  const tally = [logic && `${logic} of logic`, culprits.length > logic && `${culprits.length - logic} of precision`];
+  return culprits.length > 0 && section(["Culprits", h("small", {}, tally.filter(Boolean).join(" · "))],
     abridged(culprits, Math.min(logic || 2, 5), (shown) => shown.map((one, n) => culpritCard(one, n, server))));
 }

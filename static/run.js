@@ -68,7 +68,8 @@ function outputsSection({ outputs, tolerance }) {
 /** @param {Run} run */
 function profileSection({ profile = [], culprits, tolerance }) {
   const xs = profile.map(({ row }) => row);
-  const pinned = culprits.slice(0, 9).flatMap((culprit, n) =>
+  const logic = culprits.filter(({ nature }) => nature === "logic").length;
+  const pinned = culprits.slice(0, Math.min(logic || 5, 50)).flatMap((culprit, n) =>
     culprit.row == null ? [] : [{ x: culprit.row, label: String(n + 1), tone: culpritTone(culprit) }]);
   return profile.length > 1 && profile.some((point) => point.cumulative || point.local) &&
     section(["Error along the graph", h("small", {}, "relative L2")], logChart({

@@ -50,15 +50,11 @@ function send(path, { method = "GET", body, sent }) {
   });
 }
 
-/** @type {Promise<boolean> | undefined} */
-let needsToken;
-
 /** Paths are relative, so that a proxy may serve the viewer under a prefix.
  * @param {string} path @param {Sending} [sending] @returns {Promise<Blob>} */
 export async function apiBlob(path, sending = {}) {
   // Asking first spares an upload that would be refused.
-  needsToken ??= fetch("healthz").then((answer) => answer.json()).then(({ tokens }) => tokens, () => false);
-  if (await needsToken && !token) await askForToken("This server needs a token.");
+  if (sending.body && !token && (await apiJson("healthz")).tokens) await askForToken("This server needs a token.");
   for (;;) {
     const { status, response } = await send(path, sending);
     if (status < 400) return response;
@@ -69,7 +65,7 @@ export async function apiBlob(path, sending = {}) {
   }
 }
 
-/** @param {string} path @param {Record<string, string>} [query] @param {Sending} [sending] */
+/** @param {string} path @param {Record<string, string>} [query] @param {Sending} [sending] @returns {Promise<any>} */
 export async function apiJson(path, query = {}, sending) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   return JSON.parse(await (await apiBlob(`${path}?${given}`, sending)).text());

@@ -30,30 +30,44 @@ SCROLL = """async (pixels) => {
 }"""
 
 
-def seconds_to_show(browser, address, selector):
+def open_page(browser):
+    """A page, and a function that gives the CPU seconds of its main thread, which other load does not inflate."""
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def busy():
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+    return page, busy
+
+
+def time_to_show(browser, address, selector):
     """The median of five loads, each with an empty cache."""
     times = []
     for _ in range(5):
-        with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
-            started = time.perf_counter()
-            page.goto(address, wait_until="commit")
-            page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
-            times.append(time.perf_counter() - started)
-    return statistics.median(times)
+        page, busy = open_page(browser)
+        started = time.perf_counter()
+        page.goto(address, wait_until="commit")
+        page.wait_for_function("selector => document.querySelector(selector)", arg=selector)
+        times.append((time.perf_counter() - started, busy()))
+        page.close()
+    return "{:.2f} s, of which {:.2f} s of the page's CPU".format(*map(statistics.median, zip(*times, strict=True)))
 
 
 def measure(browser, address, rows):
-    print(f"first screen, with rows     {seconds_to_show(browser, address, '[data-row]'):.2f} s")
     late = rows * 9 // 10
-    selector = f'[data-row="{late}"]'
-    print(f"a link to row {late:<13} {seconds_to_show(browser, f'{address}?row={late}', selector):.2f} s")
-    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    print("first screen, with rows:", time_to_show(browser, address, "[data-row]"))
+    print(f"a link to row {late}:", time_to_show(browser, f"{address}?row={late}", f'[data-row="{late}"]'))
+    page, busy = open_page(browser)
     page.goto(f"{address}?unfold=all")
     page.wait_for_selector("[data-row]")
+    before = busy()
     result = page.evaluate(SCROLL, 60)
-    gaps = sorted(result["gaps"])
-    print(f"frames at 60 pixels each    median {gaps[150]:.1f} ms, 99th percentile {gaps[296]:.1f} ms")
-    print(f"frames with a missing row   {result['blank']} of 300")
+    gaps, cpu = sorted(result["gaps"]), (busy() - before) / 300 * 1000
+    print(f"frames of 60 pixels: median {gaps[150]:.1f} ms, 99th percentile {gaps[296]:.1f} ms, {cpu:.1f} ms of CPU")
+    print(f"frames with a row missing: {result['blank']} of 300")
 
 
 def main(rows=100_000):

@@ -92,9 +92,13 @@ function weightsSection({ weights }) {
 }
 
 /** @param {Run} run */
-function float32Section({ keep_float32: names = [] }) {
-  return names.length > 0 && section(["Best kept in float32", h("small", {}, "for a converter's exclusion list")],
-    h("pre", { class: "card scrolls whole", tabindex: 0 }, JSON.stringify(names).replaceAll('","', '", "')));
+function float32Section({ keep_float32: candidate = [], keep_float32_baseline: baseline = [] }) {
+  /** @param {string} role @param {string[]} names */
+  const list = (role, names) => names.length > 0 && [h("h4", {}, `By the ${role}'s names`),
+    h("pre", { class: "card scrolls whole", tabindex: 0 },
+      `[${names.map((name) => JSON.stringify(name)).join(", ")}]`)];
+  return candidate.length > 0 && section(["Best kept in float32", h("small", {}, "for a converter's exclusion list")],
+    list("candidate", candidate), String(baseline) !== String(candidate) && list("baseline", baseline));
 }
 
 /** @param {Run} run @param {Source} source @returns {View} */

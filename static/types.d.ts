@@ -82,7 +82,7 @@ interface Run {
               different: { baseline: string; candidate: string; message: string }[] };
   timings?: Timing[]; plans?: EinsumPlan[];
   references?: Reference[]; brackets?: Bracket[];
-  keep_float32?: string[];
+  keep_float32?: string[]; keep_float32_baseline?: string[];
   profile?: { row: number; cumulative: Figure | null; local: Figure | null }[];
 }
 

@@ -207,13 +207,12 @@ void digest_add_facts(Text *text, const json_t *head) {
     const json_t *tolerance = field(head, "tolerance");
     size_t start = text->length;
     if (counts)
-        text_printf(text,
-                    "%.0f rows agree, %.0f differ, %.0f are the baseline's alone and %.0f the candidate's",
+        text_printf(text, "Rows: %.0f agree, %.0f differ, %.0f baseline only, %.0f candidate only",
                     field_number(counts, "equal"), field_number(counts, "different"),
                     field_number(counts, "baseline_only"), field_number(counts, "candidate_only"));
     if (coverage) {
         add_separator(text, start);
-        text_printf(text, "matched %.0f%% and %.0f%%",
+        text_printf(text, "%.0f%% of the baseline and %.0f%% of the candidate matched",
                     floor(100 * field_number(field(coverage, "baseline"), "share")),
                     floor(100 * field_number(field(coverage, "candidate"), "share")));
     }

@@ -84,6 +84,8 @@ def test_every_sample_file_gives_the_same_result(inputs, role, outputs):
 def test_every_sample_file_gives_the_same_result_over_http(server):  # noqa: F811
     data_set = zipped({f"test_data_set_0/{file.name}": file.read_bytes() for file in DATA_SET.iterdir()})
     loose = [DATA_SET / "input_0.pb", DATA_SET / "input_1.pb"]
+    named = server.run(kind="check", model=MODEL, expected=data_set, **{"inputs.ids": npy(IDS), "inputs.x": npy(X)})
+    assert named["verdict"] == "identical"
     outputs = [FORMATS / "polygraphy_outputs.json", data_set, DATA_SET / "output_0.pb"]
     rows = check(DATA_SET)["rows"]
     for k, inputs in enumerate([*(FORMATS / name for name in INPUT_FILES), data_set, loose]):

@@ -99,7 +99,8 @@ def test_unknown_rank_asks_for_a_shape(tmp_path):
 
 def test_indices_span_their_tables(tmp_path):
     body = table("words", 50, 4) + table("kinds", 4, 2) + table("shifted", 12, 4)
-    body += """flat = Flatten (a)  y = Gather (words, flat)  wide = Cast <to = 7> (b)  z = Gather <axis = 1> (kinds, wide)
+    body += """flat = Flatten (a)  y = Gather (words, flat)  wide = Cast <to = 7> (b)
+               z = Gather <axis = 1> (kinds, wide)
                two = Constant <value_int = 2> ()  moved = Add (c, two)  w = Gather (shifted, moved)"""
     values = generated(model(tmp_path / "m.onnx", "int64[n, m] a, int32[n, m] b, int64[n, m] c", body))
     assert [(values[name].min(), values[name].max()) for name in "abc"] == [(0, 49), (0, 1), (0, 9)]
@@ -130,17 +131,20 @@ def test_strings_come_from_the_vocabulary(tmp_path):
 
 
 def norm(epsilon):
-    return f"s = Constant <value_floats = [1.0, 2.0, 1.0, 3.0, 1.0, 2.0]> ()  y = LayerNormalization <epsilon = {epsilon}> (x, s)"
+    return f"""s = Constant <value_floats = [1.0, 2.0, 1.0, 3.0, 1.0, 2.0]> ()
+               y = LayerNormalization <epsilon = {epsilon}> (x, s)"""
 
 
 def tree(mode):
-    return f"""y = ai.onnx.ml.TreeEnsembleRegressor <n_targets = 1, nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
+    return f"""y = ai.onnx.ml.TreeEnsembleRegressor <n_targets = 1,
+        nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
         nodes_featureids = [4, 0, 0], nodes_modes = ["{mode}", "LEAF", "LEAF"], nodes_values = [731.25, 0.0, 0.0],
         nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0], target_treeids = [0, 0],
         target_nodeids = [1, 2], target_ids = [0, 0], target_weights = [1.0, 9.0]> (x)"""
 
 
-BRANCH = """a = Abs (x)  m = ReduceMax <keepdims = 0> (a)  ten = Constant <value_float = 10.0> ()  big = Greater (m, ten)
+BRANCH = """a = Abs (x)  m = ReduceMax <keepdims = 0> (a)  ten = Constant <value_float = 10.0> ()
+    big = Greater (m, ten)
     y = If (big) <then_branch = t () => (float[n, 6] p) { p = Div (x, m) },
                   else_branch = e () => (float[n, 6] q) { q = Tanh (x) }>"""
 RESHAPE = "s = Constant <value_ints = [{}, -1]> ()  r = Reshape (x, s)  y = Softmax (r)"

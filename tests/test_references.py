@@ -142,3 +142,39 @@ def test_each_sample_has_its_references(net):
     assert "number of samples differs" in refusal(*net.arguments(), "--inputs", other)
     result = net.check("--inputs", other, "--references", net.folder / "dump.npz", status=1)
     assert result["sample"] == 1 and "other.npz" in result["summary"]
+
+
+def residual_blocks(folder, weights, kept):
+    """Checks blocks of h += tanh(h @ w) / 8 with these weights against some results of a model with the right ones."""
+    rng = np.random.default_rng(0)
+    x = h = rng.standard_normal((6, 16), dtype=np.float32)
+    nodes, right, dump = [], {"eighth": np.float32(0.125)}, {}
+    for k in range(6):
+        right[f"w{k}"] = rng.standard_normal((16, 16), dtype=np.float32) / 4
+        dump[f"inner{k}"] = np.tanh(h @ right[f"w{k}"])
+        h = dump[f"block{k}"] = h + dump[f"inner{k}"] / 8
+        nodes += [
+            helper.make_node("MatMul", [f"h{k}", f"w{k}"], [f"m{k}"]),
+            helper.make_node("Tanh", [f"m{k}"], [f"t{k}"]),
+            helper.make_node("Mul", [f"t{k}", "eighth"], [f"s{k}"]),
+            helper.make_node("Add", [f"h{k}", f"s{k}"], [f"h{k + 1}"]),
+        ]
+    model = make_model(
+        nodes, {"h0": x}, ["h6"], right | {name: change(right[name]) for name, change in weights.items()}
+    )
+    inputs = save_arrays(folder / "in.npz", {"h0": x})
+    references = save_arrays(folder / "dump.npz", {key: dump[key] for key in kept})
+    return report(
+        "check", save_model(folder / "m.onnx", model), "--inputs", inputs, "--references", references, status=1
+    )
+
+
+def test_a_look_alike_before_the_fault_does_not_mislead(tmp_path):
+    result = residual_blocks(tmp_path, {"w3": np.negative}, ["block1", "block3", "block5"])
+    assert bounds(result) == [("block1", "block3")]
+    assert by_name(result, "run_name")["block3"] == "h4"
+
+
+def test_a_fault_that_bypasses_a_reference_counts_once(tmp_path):
+    result = residual_blocks(tmp_path, {"w1": lambda w: w * 1.5}, ["block0", "inner2", "block3", "block5"])
+    assert bounds(result) == [("block0", "inner2")]

@@ -10,7 +10,7 @@
 #include "base/checked.h"
 #include "blame/references_trials.h"
 
-enum { MOST_FAULTS = 8 };
+enum { MOST_ROUNDS = 8 };
 
 /* Within this distance a result is taken for a damaged form of the reference. */
 #define NEAR 0.3
@@ -161,6 +161,15 @@ static Status onset_find(Hunt *hunt, int *wrong) {
     return OK;
 }
 
+/* Constants are shared by many nodes, and so do not tie two brackets together. */
+static bool is_fixed(const Hunt *hunt, int slot) {
+    const Step *step = &hunt->plan->steps[slot_step(hunt, slot)];
+    for (int k = 0; k < step->input_count; k++)
+        if (step->inputs[k] >= 0 && !hunt->plan->slots[step->inputs[k]].constant)
+            return false;
+    return true;
+}
+
 static Status bracket_add(Hunt *hunt, int wrong) {
     References *references = hunt->references;
     Ctx *cx = references->cx;
@@ -170,8 +179,13 @@ static Status bracket_add(Hunt *hunt, int wrong) {
     int *steps = CTX_NEW(cx, int, (size_t)last + 1);
     NEED(cx, marks && steps);
     Bracket bracket = {-1, wrong, steps};
+    bool known = false;
     for (int slot = 0; slot <= last; slot++) {
         int step = slot_step(hunt, slot);
+        if (marks[slot] && step >= 0 && hunt->holders[slot] < 0) {
+            known |= hunt->suspected[slot];
+            hunt->suspected[slot] |= isinf(hunt->vindication[slot]) && !is_fixed(hunt, slot);
+        }
         if (marks[slot] && slot != last && hunt->holders[slot] >= 0)
             bracket.after = hunt->holders[slot];
         else if (marks[slot] && step >= 0 && (!bracket.step_count || steps[bracket.step_count - 1] != step))
@@ -179,7 +193,8 @@ static Status bracket_add(Hunt *hunt, int wrong) {
     }
     references->placements[wrong].standing = STANDING_DIFFERS;
     hunt->mends[last] = wrong;
-    return vec_push(&references->brackets, bracket, &cx->err);
+    /* One fault may reach several references by ways that no reference cuts. */
+    return known ? OK : vec_push(&references->brackets, bracket, &cx->err);
 }
 
 static bool outputs_held(const Hunt *hunt) {
@@ -232,14 +247,14 @@ static bool any_unsettled(const References *references) {
 
 static Status faults_hunt(Hunt *hunt) {
     References *references = hunt->references;
-    while (any_unsettled(references)) {
+    for (int round = 0; any_unsettled(references); round++) {
         Status status = nearest_find(hunt);
         vindication_spread(hunt);
         /* A model may choke on a value that it did not make itself. The faults so far stand. */
         if (status == ERR_INVALID && references->brackets.count)
             return OK;
         TRY(status);
-        if (!any_unsettled(references) || references->brackets.count == MOST_FAULTS)
+        if (!any_unsettled(references) || round == MOST_ROUNDS)
             return OK;
         int wrong = earliest_miss(hunt);
         TRY(trials_search(hunt, &wrong));
@@ -260,8 +275,9 @@ Status faults_bracket(References *references, const Plan *plan, Value *const *in
                  .mends = CTX_NEW(cx, int, slots),
                  .holders = CTX_NEW(cx, int, slots),
                  .vindication = CTX_NEW(cx, double, slots),
+                 .suspected = CTX_NEW(cx, bool, slots),
                  .namesakes = CTX_NEW(cx, int, (size_t)references->count)};
-    NEED(cx, hunt.mends && hunt.holders && hunt.vindication && hunt.namesakes);
+    NEED(cx, hunt.mends && hunt.holders && hunt.vindication && hunt.suspected && hunt.namesakes);
     memset(hunt.mends, -1, slots * sizeof(int));
     TRY(faults_hunt(&hunt));
     vindication_spread(&hunt);

@@ -139,27 +139,42 @@ static int order_start(const Hunt *hunt, int slot) {
     return slot < 0 ? 0 : hunt->holders[slot];
 }
 
+static Status trial_make(Hunt *hunt, const Stepper *stepper, int slot, int reference) {
+    Placement *placement = &hunt->references->placements[reference];
+    Placement tried =
+        placement->slot == slot ? *placement : (Placement){.slot = slot, .likeness.distance = INFINITY};
+    bool heals = false;
+    if (hunt->trial_steps <= (int64_t)BUDGET_RUNS * hunt->plan->step_count + BUDGET_STEPS)
+        TRY(trial_run(hunt, stepper, slot, reference, &tried.likeness.layout, &heals));
+    if (heals) {
+        *placement = tried;
+        hunt->healer = reference;
+        hunt->end = slot;
+    }
+    return OK;
+}
+
+static int miss_slot(const Hunt *hunt) {
+    return hunt->miss < 0 ? hunt->plan->slot_count : hunt->references->placements[hunt->miss].slot;
+}
+
 static Status trial_visit(Hunt *hunt, Stepper *stepper, int slot) {
     References *references = hunt->references;
     Value *value = stepper_value(stepper, slot);
-    if (slot >= hunt->end || isfinite(hunt->vindication[slot]) || !references_may_match(references, value))
+    if (hunt->healer >= 0 || isfinite(hunt->vindication[slot]) || !references_may_match(references, value))
         return OK;
+    /* Along a residual path, a result before the fault may be nearer to the reference than its own. */
+    if (slot >= miss_slot(hunt))
+        return slot == miss_slot(hunt) || may_stand_in(references, hunt->miss, value)
+                   ? trial_make(hunt, stepper, slot, hunt->miss)
+                   : OK;
     int start = order_start(hunt, slot), tried = 0;
-    for (int i = 0; i < 2 * references->count && tried < TRIED_BY_ORDER; i++) {
+    for (int i = 0; i < 2 * references->count && tried < TRIED_BY_ORDER && hunt->healer < 0; i++) {
         int r = i % 2 ? start + 1 + i / 2 : start - i / 2;
         if (r < 0 || r >= references->count || !may_stand_in(references, r, value))
             continue;
-        if (hunt->trial_steps > (int64_t)BUDGET_RUNS * hunt->plan->step_count + BUDGET_STEPS)
-            break;
-        bool heals = false;
         tried++;
-        TRY(trial_run(hunt, stepper, slot, r, &(Layout){0}, &heals));
-        if (heals) {
-            references->placements[r] = (Placement){.slot = slot, .likeness.distance = INFINITY};
-            hunt->suspect = r;
-            hunt->end = slot;
-            break;
-        }
+        TRY(trial_make(hunt, stepper, slot, r));
     }
     return OK;
 }
@@ -169,7 +184,7 @@ static Status output_visit(Hunt *hunt, Stepper *stepper, int slot) {
     References *references = hunt->references;
     TRY(trial_visit(hunt, stepper, slot));
     const Value *value = stepper_value(stepper, slot);
-    if (hunt->suspect >= 0 || !hunt->plan->slots[slot].is_output || hunt->holders[slot] >= 0 ||
+    if (hunt->healer >= 0 || !hunt->plan->slots[slot].is_output || hunt->holders[slot] >= 0 ||
         value->kind != VALUE_TENSOR)
         return OK;
     int next = -1;
@@ -183,20 +198,18 @@ static Status output_visit(Hunt *hunt, Stepper *stepper, int slot) {
             return OK;
         next = next < 0 ? r : next;
     }
-    if (next >= 0 && slot < hunt->end) {
+    if (next >= 0 && slot < miss_slot(hunt)) {
         references->placements[next] = (Placement){.slot = slot, .likeness.distance = INFINITY};
-        hunt->suspect = next;
+        hunt->healer = next;
     }
     return OK;
 }
 
 Status trials_search(Hunt *hunt, int *wrong) {
-    const Placement *miss = *wrong >= 0 ? &hunt->references->placements[*wrong] : NULL;
-    if (miss && miss->slot == 0)
-        return OK;
-    hunt->suspect = -1;
-    hunt->end = miss ? miss->slot : 0;
+    hunt->miss = *wrong;
+    hunt->healer = -1;
+    hunt->end = MIN(miss_slot(hunt) + HORIZON, hunt->plan->slot_count);
     TRY(hunt_run(hunt, true, output_visit));
-    *wrong = hunt->suspect >= 0 ? hunt->suspect : *wrong;
+    *wrong = hunt->healer >= 0 ? hunt->healer : *wrong;
     return OK;
 }

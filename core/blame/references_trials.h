@@ -12,9 +12,11 @@ typedef struct Hunt {
     int *mends;          /* by slot: the reference that takes its place, or -1 */
     int *holders;        /* by slot: a settled reference that it is, or -1 */
     double *vindication; /* by slot: the least distance of a settled result that depends on it */
+    bool *suspected;     /* by slot: it lies in a bracket, and nothing speaks for it */
     int *namesakes;      /* by reference: the slot of its name, or -1 */
     int trial_steps;     /* spent so far */
-    int suspect, end;    /* for trials_search: the reference that healed, and the slot to stop at */
+    int end;             /* the slot at which the next run stops; 0 for none */
+    int miss, healer;    /* within trials_search: references, or -1 */
 } Hunt;
 
 typedef Status (*HuntVisit)(Hunt *hunt, Stepper *stepper, int slot);
@@ -23,6 +25,6 @@ typedef Status (*HuntVisit)(Hunt *hunt, Stepper *stepper, int slot);
 MUST_USE Status hunt_run(Hunt *hunt, bool mended, HuntVisit visit);
 
 /* A badly wrong result looks nothing like its reference. This finds such a pair by trying references
- * in place of results, until one makes a later reference agree. It looks only before the result of
- * `*wrong` (unless that is -1), and replaces `*wrong` if it finds one. */
+ * in place of results, until one makes a later reference agree. `*wrong` is the earliest one that is
+ * merely near a result, or -1. It is replaced by an earlier one, or moved to the result that it mends. */
 MUST_USE Status trials_search(Hunt *hunt, int *wrong);

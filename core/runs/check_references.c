@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "runs/binding.h"
 
-enum { MOST_LISTED_NODES = 200 };
+enum { MOST_LISTED_NODES = 200, GRADUAL = 3 };
 
 typedef VEC(Reference) ReferenceVec;
 
@@ -252,6 +252,11 @@ static void bracket_describe(const Teller *teller, const Bracket *bracket, Text 
         text_printf(text, ": among %d nodes", bracket->step_count);
     }
     text_add(text, ".");
+    const Placement *placements = teller->references->placements;
+    if (bracket->after >= 0 && slot >= 0 && placements[bracket->after].standing == STANDING_AGREES &&
+        placements[bracket->before].likeness.distance <
+            GRADUAL * placements[bracket->after].likeness.distance)
+        text_add(text, " The error grows only gradually there, so it may be rounding that has built up.");
 }
 
 static Status brackets_list(const Teller *teller, json_t *list) {

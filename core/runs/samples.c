@@ -198,6 +198,10 @@ Status samples_prepare(Run *run, const Plan *baseline, const Plan *candidate, Sa
     NEED(cx, items);
     for (int index = 0; index < count; index++)
         TRY(sample_make(&sampler, index, &items[index]));
+    const Options *options = run->options;
+    if (!sampler.generator.run && (options->dim.count || options->range.count || options->shape.count))
+        TRY(report_warn(&run->report, &cx->err,
+                        "No input was generated, so dim, range and shape had no effect."));
     *samples = (Samples){items, count, sampler.inlets.input_pairs};
     return inputs_record(&sampler);
 }

@@ -51,7 +51,7 @@ def main():
     cells = {
         "trace": f"{trace:.2f} s",
         f"`--best-only`, {agreeing} of {REFERENCES} agreeing": f"{best:.2f} s, {best / trace:.1f} times a trace",
-        f"all {len(report['matches'])} pairs": f"{every:.2f} s, {pairs / every / 1e9:.1f} billion element pairs a second",
+        f"all {len(report['matches'])} pairs": f"{every:.2f} s, {pairs / every / 1e9:.1f} billion element pairs/s",
     }
     print_table({"BERT-base, 128 tokens": cells})
 

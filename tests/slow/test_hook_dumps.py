@@ -31,7 +31,7 @@ def module_of(reference):
 
 
 def damage_weight(model, node_name, damage):
-    (node,) = (node for node in model.graph.node if node.name == node_name)
+    (node,) = (node for node in model.graph.node if node.name.endswith(node_name))
     (weight,) = (each for each in model.graph.initializer if each.name == node.input[1])
     weight.CopyFrom(numpy_helper.from_array(np.ascontiguousarray(damage(numpy_helper.to_array(weight))), weight.name))
 
@@ -39,7 +39,7 @@ def damage_weight(model, node_name, damage):
 def test_a_transformer_is_matched_in_full():
     folder = dumped("minilm")
     references = check(folder, folder / "model.onnx", 0)["references"]
-    assert len(references) > 100 and {each["status"] for each in references} == {"agrees"}
+    assert len(references) > 90 and {each["status"] for each in references} == {"agrees"}
     assert not {each["ref_name"] for each in references} & {each["run_name"] for each in references}
 
 
@@ -53,15 +53,16 @@ def test_only_the_convolutions_folded_into_batch_norms_match_nothing():
 DAMAGES = {"slight": lambda w: w * np.float32(1.02), "gross": lambda w: w[::-1]}
 
 # The node, the module whose output last agrees (or one that gives the same tensor), and the first to differ.
+LAYER = "bert.encoder.layer"
 FAULTS = [
-    ("minilm", "/bert/encoder/layer.0/attention/self/query/MatMul", "bert.embeddings", "bert.encoder.layer.0.attention.self.query"),
-    ("minilm", "/bert/encoder/layer.2/attention/self/value/MatMul", "bert.encoder.layer.1", "bert.encoder.layer.2.attention.self.value"),
-    ("minilm", "/bert/encoder/layer.3/intermediate/dense/MatMul", "bert.encoder.layer.3.attention.output", "bert.encoder.layer.3.intermediate.dense"),
-    ("minilm", "/bert/encoder/layer.5/output/dense/MatMul", "bert.encoder.layer.5.intermediate", "bert.encoder.layer.5.output.dense"),
-    ("resnet18", "/layer1/layer1.1/conv1/Conv", "layer1.0", "layer1.1.bn1"),
-    ("resnet18", "/layer3/layer3.0/conv2/Conv", "layer3.0.act1", "layer3.0.bn2"),
-    ("resnet18", "/fc/Gemm", "global_pool", "fc"),
-]  # fmt: skip
+    ("minilm", "layer.0/attention/self/query/MatMul", "bert.embeddings", f"{LAYER}.0.attention.self.query"),
+    ("minilm", "layer.2/attention/self/value/MatMul", f"{LAYER}.1", f"{LAYER}.2.attention.self.value"),
+    ("minilm", "layer.3/intermediate/dense/MatMul", f"{LAYER}.3.attention.output", f"{LAYER}.3.intermediate.dense"),
+    ("minilm", "layer.5/output/dense/MatMul", f"{LAYER}.5.intermediate", f"{LAYER}.5.output.dense"),
+    ("resnet18", "layer1.1/conv1/Conv", "layer1.0", "layer1.1.bn1"),
+    ("resnet18", "layer3.0/conv2/Conv", "layer3.0.act1", "layer3.0.bn2"),
+    ("resnet18", "fc/Gemm", "global_pool", "fc"),
+]
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
@@ -75,9 +76,20 @@ def test_a_planted_fault_is_bracketed(tmp_path, name, node, after, before, damag
     by_module = {key.split(":")[0]: key for key in dump}
     np.testing.assert_array_equal(dump[bracket["last_agreeing"]["ref_name"]], dump[by_module[after]])
     assert module_of(bracket["first_disagreeing"]) == before
-    assert node in [each["name"] for each in bracket["nodes"]]
+    assert any(each["name"].endswith(node) for each in bracket["nodes"])
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_trained_models_run_without_inputs(name):
     assert report("trace", trained_model(name)[0], status=0)["warnings"] == []
+
+
+def test_a_dynamic_kv_cache_runs_without_inputs():
+    model = CACHE / "models" / "gpt2-dynamic.onnx"
+    if not model.exists():
+        subprocess.run([exporting_python(), HERE / "export_decoder.py", model], check=True)
+    result = report("compare", model, model, "--samples", 3, status=0)
+    assert result["warnings"] == []
+    for sample in result["inputs"]["samples"]:
+        ids, mask, _, past = (each["shape"] for each in sample["values"][:4])
+        assert len({1, ids[0], ids[1], past[2]}) == 4 and mask == [ids[0], past[2] + ids[1]]

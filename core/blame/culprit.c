@@ -120,6 +120,14 @@ Status culprit_convict(Search *search, const Swap *swap) {
     return link_substitute(search, swap, MATCH_SUBSTITUTE);
 }
 
+/* Whether both are stored as they are used. A computed or quantised one may be off by any amount of rounding.
+ */
+static bool are_plain_weights(const Search *search, int slot, int base) {
+    return search->roles[slot].weight >= 0 && search->baseline.roles[base].weight >= 0 &&
+           !weight_step(search, slot, base) &&
+           dtype_is_float(search->links[slot].dtype) == dtype_is_float(search->baseline.sides[base]->dtype);
+}
+
 /* Stretches of one form that differ in a single place: a fault too small, or too well masked, to break the
  * match. */
 static Status audit_departure(Search *search, const Departure *departure) {
@@ -136,10 +144,11 @@ static Status audit_departure(Search *search, const Departure *departure) {
         return OK;
     TRY(explain_by_comparing(&inquiry, step, base_step));
     bool stored = false;
-    EACH_INPUT (input, step)
-        stored |= search->roles[input].weight >= 0 &&
-                  search->plan->slots[input].name == inquiry.culprit.candidate.operand &&
-                  !weight_step(search, input);
+    EACH_INPUT (input, step) {
+        int base = base_step->inputs[input_at];
+        if (base >= 0 && search->plan->slots[input].name == inquiry.culprit.candidate.operand)
+            stored = are_plain_weights(search, input, base);
+    }
     Cause cause = inquiry.culprit.cause;
     bool certain = cause == CAUSE_ATTRIBUTE || cause == CAUSE_OPSET || (cause == CAUSE_WEIGHT && stored);
     return inquiry.solved && certain ? culprit_record(&inquiry) : OK;

@@ -162,3 +162,34 @@ bool link_is_surplus(const Search *search, int slot, int base) {
                 return false;
     return true;
 }
+
+static bool is_only_dequantised(const Plan *plan, int slot) {
+    EACH_READER (reader, plan, slot)
+        if (!step_moves(&plan->steps[*reader]) || !(step_flags(&plan->steps[*reader]) & OP_QUANTISED))
+            return false;
+    return true;
+}
+
+/* A quantised operator takes its result's scale and zero point as two adjacent scalars: the last such
+ * pair, or the first where any number of operands follow. Other operators keep their input's. */
+Quantisation link_quantisation(const Search *search, int slot, DType dtype) {
+    const Step *step = slot_step(search->plan, slot);
+    Quantisation quantisation = {0};
+    if (!dtype_in(dtype, TYPES_BYTE) || !search->roles[slot].live || !step->input_count ||
+        step->inputs[0] < 0)
+        return quantisation;
+    if (!(step_flags(step) & OP_QUANTISED))
+        return search->links[step->inputs[0]].dtype == dtype ? search->links[step->inputs[0]].quantisation
+                                                             : quantisation;
+    /* Between a quantising and a dequantising step there is nothing to judge. */
+    if (step->output_count > 1 || (step_moves(step) && is_only_dequantised(search->plan, slot)))
+        return quantisation;
+    for (int k = 0; k + 1 < step->input_count && !(k == 1 && quantisation.scale); k++) {
+        const Link *scale = step->inputs[k] >= 0 ? &search->links[step->inputs[k]] : NULL;
+        const Link *zero = step->inputs[k + 1] >= 0 ? &search->links[step->inputs[k + 1]] : NULL;
+        if (scale && zero && dtype_is_float(scale->dtype) && zero->dtype == dtype &&
+            scale->sketch.count == 1 && zero->sketch.count == 1)
+            quantisation = (Quantisation){scale->sketch.sum, zero->sketch.sum};
+    }
+    return quantisation;
+}

@@ -1,7 +1,10 @@
 /* Finds the baseline's counterpart of each candidate result: by structure if it can, else by value. */
 #include "blame/search.h"
 
-enum { MOST_NEAR = 160, MOST_FAR = 12, FEW_ELEMENTS = 16 };
+enum { MOST_NEAR = 160, MOST_FAR = 12, NEAR_PER_STEP = 12, FEW_ELEMENTS = 16 };
+
+/* Away from where a result is expected, only a close likeness is evidence. */
+static const double FAR_TOLERANCE = 0.03;
 
 static const Link UNLINKED = {.base = -1, .like = -1, .anchor = -1};
 
@@ -74,7 +77,7 @@ Status match_operand(Search *search, int slot, int base, bool *agrees) {
     Value *got, *expected;
     TRY(store_get(search->store, slot, &got));
     TRY(store_get(search->baseline.store, base, &expected));
-    *agrees = difference_is_rounding(expected, got, weight_step(search, slot));
+    *agrees = difference_is_rounding(expected, got, weight_step(search, slot, base));
     return OK;
 }
 
@@ -96,7 +99,7 @@ typedef struct Quest {
     Value *real;
     Link link;
     Layout layout;
-    bool unbounded; /* the best so far stands however far off, so anything closer is better */
+    bool unbounded; /* the best so far stands however far off, so anything much closer is better */
 } Quest;
 
 static double quest_limit(const Quest *quest, int base) {
@@ -120,7 +123,7 @@ static Status quest_try(Quest *quest, int base, double limit, Match match) {
     const Sketch *sketch = &baseline->sketches[base];
     bool has_best = link_matched(&quest->link);
     if (has_best)
-        limit = quest->unbounded ? quest->link.distance : MIN(limit, quest->link.distance);
+        limit = quest->unbounded ? quest->link.distance / 2 : MIN(limit, quest->link.distance);
     if (sketch->count != quest->link.sketch.count || baseline->sides[base]->value_kind != quest->real->kind ||
         (has_best &&
          (quest->link.distance == 0 ||
@@ -155,6 +158,7 @@ static Status quest_try_siblings(Quest *quest, const int *near, int count) {
     for (int k = 0; k < count && !link_matched(&quest->link); k++) {
         const Step *sibling = slot_step(plan, near[k]);
         if (!sibling || !step_same_function(sibling, step) ||
+            !can_stand_in(search->baseline.sides[near[k]], &quest->link) ||
             slot_position(plan, near[k]) != slot_position(search->plan, quest->slot) ||
             !shape_equal(&search->baseline.sides[near[k]]->shape, &quest->link.shape))
             continue;
@@ -189,13 +193,13 @@ static Status rounded_source(Quest *quest, int *source) {
     *source = slot_moved_from(search->plan, quest->slot);
     const Step *before = *source >= 0 ? slot_step(search->plan, *source) : NULL;
     bool rounds = *source >= 0 && search->links[*source].dtype != quest->link.dtype;
-    if (rounds && before && (step_flags(quest->step) & step_flags(before) & OP_QUANTISED) &&
-        step_moves(before)) {
+    if (rounds && before && !link_matched(&search->links[*source]) &&
+        (step_flags(quest->step) & step_flags(before) & OP_QUANTISED) && step_moves(before)) {
         TRY(same_grid(search, before, quest->step, &rounds));
         *source = before->inputs[0];
     }
-    if (!rounds || !dtype_is_float(quest->link.dtype) || !dtype_is_float(search->links[*source].dtype) ||
-        search->links[*source].like < 0)
+    bool real = dtype_is_float(quest->link.dtype) || quest->link.quantisation.scale;
+    if (!rounds || !real || !dtype_is_float(search->links[*source].dtype) || search->links[*source].like < 0)
         *source = -1;
     return OK;
 }
@@ -203,9 +207,10 @@ static Status rounded_source(Quest *quest, int *source) {
 static Status quest_try_far(Quest *quest) {
     int far[MOST_FAR];
     bool live = quest->search->roles[quest->slot].live;
-    /* Away from the anchor, only a close likeness is evidence. */
-    double limit = MIN(quest->link.tolerance,
-                       live && quest->link.sketch.count >= 64 ? 0.03 : dtype_tolerance(quest->link.dtype));
+
+    double limit =
+        MIN(quest->link.tolerance,
+            live && quest->link.sketch.count >= 64 ? FAR_TOLERANCE : dtype_tolerance(quest->link.dtype));
     int count =
         sketch_index_find(&quest->search->baseline.index, &quest->link.sketch, limit + 1e-7, far, MOST_FAR);
     for (int k = 0; k < count; k++)
@@ -248,8 +253,12 @@ static Status quest_run(Quest *quest) {
         quest->unbounded = link_matched(&quest->link) && isfinite(quest->link.distance);
         if (goal >= 0)
             TRY(quest_try(quest, goal, quest_limit(quest, goal), MATCH_VALUE));
+        /* Layers look alike, so a loose match must lie about as far on as the candidate has come. */
+        int reach = NEAR_PER_STEP * (quest->link.depth + 2);
         for (int k = 0; k < count; k++)
-            TRY(quest_try(quest, near[k], quest_limit(quest, near[k]), MATCH_VALUE));
+            TRY(quest_try(quest, near[k],
+                          MIN(quest_limit(quest, near[k]), k < reach ? INFINITY : FAR_TOLERANCE),
+                          MATCH_VALUE));
     }
     if (!link_matched(&quest->link) ||
         (quest->link.match == MATCH_VALUE && quest->link.distance > 0 && count == MOST_NEAR &&
@@ -258,26 +267,6 @@ static Status quest_run(Quest *quest) {
     if (!link_matched(&quest->link) && (step_flags(quest->step) & OP_RANDOM) && quest->link.depth <= 1)
         TRY(quest_try_random(quest));
     return OK;
-}
-
-/* A quantised operator takes its result's scale and zero point as two adjacent scalars: the last such
- * pair, or the first where any number of operands follow. */
-static Quantisation quantisation_of(const Search *search, const Step *step, DType dtype) {
-    Quantisation quantisation = {0};
-    if (!(step_flags(step) & OP_QUANTISED) || step_moves(step) || !dtype_in(dtype, TYPES_BYTE) ||
-        step->output_count > 1)
-        return quantisation;
-    for (int k = 0; k + 1 < step->input_count; k++) {
-        const Link *scale = step->inputs[k] >= 0 ? &search->links[step->inputs[k]] : NULL;
-        const Link *zero = step->inputs[k + 1] >= 0 ? &search->links[step->inputs[k + 1]] : NULL;
-        if (!scale || !zero || !dtype_is_float(scale->dtype) || zero->dtype != dtype ||
-            scale->sketch.count != 1 || zero->sketch.count != 1)
-            continue;
-        quantisation = (Quantisation){scale->sketch.sum, zero->sketch.sum};
-        if (k == 0)
-            break;
-    }
-    return quantisation;
 }
 
 static Status match_result(Search *search, const Step *step, int slot, Link link, Value *value) {
@@ -291,7 +280,10 @@ static Status match_result(Search *search, const Step *step, int slot, Link link
     Quest quest = {search, step, slot, .link = link_of_value(link, value)};
     quest.link.tolerance =
         MAX(link.tolerance, value->kind == VALUE_TENSOR ? dtype_tolerance(value->dtype) : TOLERANCE_FLOAT32);
-    quest.link.quantisation = quantisation_of(search, step, value->dtype);
+    if (value->kind == VALUE_TENSOR)
+        quest.link.quantisation = link_quantisation(search, slot, value->dtype);
+    if (quest.link.quantisation.scale)
+        quest.link.tolerance = MAX(quest.link.tolerance, TOLERANCE_QUANTISED);
     NEED(cx, quest.real = link_real_value(cx, &quest.link, value));
     TRY(sketch_take(cx, quest.real, &quest.link.sketch));
     /* A weight is judged by the step that uses it, and a few constant numbers are alike by chance. */

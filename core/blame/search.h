@@ -123,6 +123,7 @@ MUST_USE Status link_set(Search *search, int slot, Link link, Value *own);
 void link_store(Search *search, int slot, const Link *link); /* as it is */
 MUST_USE Status link_substitute(Search *search, const Swap *swap, Match match);
 MUST_USE Status swap_value(Search *search, const Swap *swap, Value **value);
+Quantisation link_quantisation(const Search *search, int slot, DType dtype);
 double dtype_tolerance(DType dtype);
 
 /* Whether the result may be one that the baseline does without: it is computed from `base` alone, and
@@ -265,7 +266,7 @@ void pairs_join(Pairs *pairs, int slot, int base);
 
 /* weights.c */
 MUST_USE Status weights_pair(Search *search, Pairs *pairs);
-double weight_step(Search *search, int slot);
+double weight_step(const Search *search, int slot, int base); /* the coarser quantisation of the two, or 0 */
 
 /* free.c: runs the candidate on its own values. On a failure, `free` holds what was computed. */
 MUST_USE Status free_run(Search *search, const Pairs *pairs, Free *free);

@@ -197,6 +197,7 @@ static Tensor *dithered(Ctx *cx, Tensor *x, const Replay *replay, bool live, uin
         return NULL;
     double range =
         live ? fmax(sketch.highest, 0) - fmin(sketch.lowest, 0) : 2 * fmax(-sketch.lowest, sketch.highest);
+    range = sketch.masked ? -2 * MASK_LEVEL * 256 : range; /* quantising a mask leaves nothing of the rest */
     double step = replay->dither_bits && x->count > 1 ? range / (ldexp(1, replay->dither_bits) - 1) : 0;
     Rng rng = {seed};
     for (size_t start = 0; start < x->count; start += LANE_BLOCK) {

@@ -1,13 +1,20 @@
 /* Pairs the weights that are not identical, by use and then by value, and says how they differ. */
 #include "blame/search.h"
 
-double weight_step(Search *search, int slot) {
-    for (int source; (source = slot_moved_from(search->plan, slot)) >= 0; slot = source) {
-        const Step *step = slot_step(search->plan, slot);
+/* The slot of the scale by which a weight is dequantised, or -1. */
+static int scale_slot(const Plan *plan, int slot) {
+    for (int source; (source = slot_moved_from(plan, slot)) >= 0; slot = source) {
+        const Step *step = slot_step(plan, slot);
         if ((step_flags(step) & OP_QUANTISED) && step->input_count > 1 && step->inputs[1] >= 0)
-            return search->links[step->inputs[1]].sketch.highest;
+            return step->inputs[1];
     }
-    return 0;
+    return -1;
+}
+
+double weight_step(const Search *search, int slot, int base) {
+    int ours = scale_slot(search->plan, slot), theirs = scale_slot(search->baseline.plan, base);
+    return fmax(ours >= 0 ? search->links[ours].sketch.highest : 0,
+                theirs >= 0 ? search->baseline.sketches[theirs].highest : 0);
 }
 
 static bool are_free_weights(const Search *search, const Pairs *pairs, int slot, int base) {
@@ -30,7 +37,7 @@ static Status pair_by_use(Search *search, Pairs *pairs, int slot, int base) {
     pairs_join(pairs, weight, base_weight);
     bool quantised = !dtype_is_float(stored) && dtype_is_float(expected->dtype);
     if ((quantised && !dtype_is_float(got->dtype)) ||
-        difference_is_rounding(expected, got, weight_step(search, slot))) {
+        difference_is_rounding(expected, got, weight_step(search, slot, base))) {
         findings->weights_rounded++;
         NEED(cx, pairs->notes[weight] =
                      ctx_printf(cx, "%s to %s", quantised ? "quantised" : "rounded", dtype_name(stored)));

@@ -122,7 +122,7 @@ Status query_flag(Request *request, const char *name, bool *value) {
     const char *text = query_value(request, name);
     if (!text)
         return OK;
-    *value = !*text || strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
+    *value = strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
     if (!*value && strcasecmp(text, "false") != 0 && strcmp(text, "0") != 0)
         return REFUSE(request, 400, "'%s' must be true or false, not '%.80s'", name, text);
     return OK;

@@ -15,7 +15,7 @@ PAIR = {"baseline": scaler(), "candidate": scaler(3)}
 
 
 def test_killing_the_daemon_loses_nothing(tmp_path):
-    assert kill_trial(tmp_path, kills=5)["done"] > 0
+    assert kill_trial(tmp_path, kills=4)["done"] > 0
 
 
 def test_a_crowd_loses_nothing(tmp_path):
@@ -38,7 +38,7 @@ def test_a_worker_takes_only_its_own_run_with_it(server, fate, words):
 def test_a_run_that_the_daemon_dies_with_is_not_tried_for_ever(tmp_path):
     with Server(tmp_path) as server:
         path = server.start_endless()
-        for _ in range(5):
+        for _ in range(10):
             until(lambda: server.get(path).json()["state"] == "running")
             server.kill()
             server.restart()

@@ -79,6 +79,7 @@ def sides(row, member):
 @pytest.mark.parametrize(
     ("query", "keeps"),
     [
+        ({"min_error": 0}, lambda row: error(row) >= 0),
         ({"mark": "+-"}, lambda row: row["mark"] in "+-"),
         ({"kind": "INPUT"}, lambda row: "INPUT" in sides(row, "kind")),
         ({"op_type": "MatMul"}, lambda row: "MatMul" in sides(row, "op_type")),

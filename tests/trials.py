@@ -107,7 +107,7 @@ def kill_repeatedly(server, kills, seed):
     with ThreadPoolExecutor() as pool:
         clients = [pool.submit(client, number) for number in range(3)]
         for _ in range(kills):
-            time.sleep(moments.uniform(0, 0.25))
+            time.sleep(moments.uniform(0, 0.4))
             server.kill()
             endings.update(event["run"] for event in server.events("run_ended"))
             server.start()

@@ -57,14 +57,10 @@ static void filters_add(Select *select, const RowFilter *filter) {
     select_filter(select, "AND ? IN (baseline_kind, candidate_kind)", filter->kind);
     select_filter(select, "AND ? IN (baseline_op, candidate_op)", filter->op_type);
     select_filter(select, "AND instr(names, lower(?))", filter->name);
-    /* A plus keeps SQLite from taking an index that is not in the order asked for. */
     if (filter->min_error >= 0)
-        select_add(select, filter->order == ROWS_BY_ERROR ? "AND error >= ?" : "AND +error >= ?",
-                   P_REAL(filter->min_error));
+        select_add(select, "AND error >= ?", P_REAL(filter->min_error));
     if (filter->min_local_error >= 0)
-        select_add(select,
-                   filter->order == ROWS_BY_LOCAL_ERROR ? "AND local_error >= ?" : "AND +local_error >= ?",
-                   P_REAL(filter->min_local_error));
+        select_add(select, "AND local_error >= ?", P_REAL(filter->min_local_error));
 }
 
 #define AT_CURSOR(column) "(SELECT " column " FROM row_keys WHERE run = ?1 AND position = ?2)"
@@ -76,14 +72,23 @@ Status rows_write_page(Txn *txn, int64_t run, const RowFilter *filter, Page page
                                          FROM_CURSOR("local_error")};
     static const char *const orders[] = {"ORDER BY position", "ORDER BY error DESC, position",
                                          "ORDER BY local_error DESC, position"};
+    /* An index of errors gives their order, but each row must then be looked up to be filtered. Where few
+     * pass, reading all in place and sorting those is several times quicker. */
+    static const char *const indexes[] = {"sqlite_autoindex_row_keys_1", "rows_by_error",
+                                          "rows_by_local_error"};
+    bool filtered = filter->marks || filter->kind || filter->op_type || filter->name ||
+                    (filter->order == ROWS_BY_ERROR ? filter->min_local_error : filter->min_error) >= 0;
     LOCAL_SELECT(select);
-    select_add(&select,
-               "SELECT position, (SELECT body FROM row_bodies WHERE id = (?1 << 32) + position) "
-               "FROM row_keys WHERE run = ?1",
-               P_INT(run));
+    text_printf(&select.sql,
+                "SELECT position, (SELECT body FROM row_bodies WHERE id = (?1 << 32) + position) FROM "
+                "(SELECT position, error, local_error FROM row_keys INDEXED BY %s ",
+                indexes[filtered ? ROWS_BY_INDEX : filter->order]);
+    select_add(&select, "WHERE run = ?1", P_INT(run));
     if (page.cursor >= 0)
         select_add(&select, starts[filter->order], P_INT(page.cursor));
     filters_add(&select, filter);
+    select_add(&select, orders[filter->order], NO_PARAMS);
+    select_add(&select, "LIMIT ? + 1)", P_INT(page.limit));
     select_add(&select, orders[filter->order], NO_PARAMS);
     return select_write_page(&select, txn, "rows", page.limit, out);
 }

@@ -5,7 +5,7 @@
 #include "store/blobs.h"
 #include "store/rows.h"
 
-enum { MOST_ATTEMPTS = 5 };
+enum { MOST_ATTEMPTS = 10 };
 
 #define SELECT_RECORD "SELECT seq, id, kind, state, finished_at IS NOT NULL, passed FROM runs "
 

@@ -1,6 +1,6 @@
-"""The daemon's figures. Usage: tests/bench/daemon.py pages|upload|overhead [MODEL_PAIR...]
+"""The daemon's figures. Usage: tests/bench/daemon.py pages|upload|overhead [ARGUMENT...]
 
-pages     filtered pages with 100,000 runs and 10 million rows stored (needs about 12 GB of disk)
+pages     filtered pages with 100,000 runs and 10 million rows stored (about 12 GB); optionally a FOLDER to keep them in
 upload    the daemon's memory during a 2 GB upload, and the time that other requests take meanwhile
 overhead  what a run over HTTP with stored blobs adds to the command line; optionally BASELINE CANDIDATE [INPUTS]
 """
@@ -64,14 +64,14 @@ def fetch(connection, method, path, form=None):
     return body
 
 
-def pages(folder):
-    with Server(folder) as server:
-        server.run(**dict(zip(FIELDS, BERT, strict=True)))
-    with closing(sqlite3.connect(server.data / "lockstep.db")) as database:
-        database.executescript(MULTIPLY)
-        print(
-            "runs and rows:", database.execute("SELECT count(*), (SELECT count(*) FROM row_keys) FROM runs").fetchone()
-        )
+def pages(scratch, kept=None):
+    server = Server(kept or scratch)
+    if not server.data.exists():
+        with server:
+            server.run(**dict(zip(FIELDS, BERT, strict=True)))
+        with closing(sqlite3.connect(server.data / "lockstep.db")) as database:
+            database.executescript(MULTIPLY)
+            print("runs and rows:", database.execute("SELECT count(*), total(row_count) FROM runs").fetchone())
     of_runs = ["", "project=project-0&verdict=different", "project=project-0&branch=none", "branch=branch-3"]
     of_runs += [f"commit={77:040x}", "state=failed", "since=2999-01-01", "label=target=cpu-1", "cursor=500"]
     of_runs += ["label=target=cpu-1&verdict=identical"]
@@ -81,9 +81,11 @@ def pages(folder):
     paths += [f"/v1/runs/{run:024x}/rows?{query}" for run in (54321, 2) for query in of_rows]
     with server, closing(connect(server)) as connection:
         for path in paths:
+            before = processor_ms(server.process.pid)
             times = [timed(lambda path=path: fetch(connection, "GET", path))[0] for _ in range(21)]
+            spent = (processor_ms(server.process.pid) - before) / len(times)
             items = len(next(iter(json.loads(fetch(connection, "GET", path)).values())))
-            print(f"{statistics.median(times):6.1f} ms median {times[0]:6.1f} first {items:4} items  {path}")
+            print(f"{statistics.median(times):6.1f} ms median {spent:6.1f} ms processor {items:4} items  {path}")
 
 
 def upload(folder):

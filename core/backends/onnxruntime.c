@@ -4,7 +4,20 @@
 #include <onnxruntime_c_api.h>
 #include <string.h>
 
-#include "base/checked.h"
+#include "base/platform.h"
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+/* onnxruntime never frees the description of the processor that it makes for itself. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:cpuinfo_";
+}
+
+const char *__lsan_default_options(void);
+const char *__lsan_default_options(void) {
+    return "print_suppressions=0";
+}
+#endif
 
 /* The oldest that has every function used here, so that a build works with older libraries too. */
 enum { API_VERSION = 16 };

@@ -5,7 +5,6 @@
 #include "base/checked.h"
 #include "base/platform.h"
 #include "einsum/decompose.h"
-#include "tensor/lane.h"
 #include "tensor/move.h"
 
 /* Products between looks at the clock. */
@@ -24,37 +23,63 @@ typedef struct Nest {
     size_t first_task;
 } Nest;
 
-static inline void multiply_run(float *restrict terms, const float *restrict x, size_t stride, size_t count) {
-    if (stride == 1)
+static const float *operand_at(const Nest *nest, int operand, const size_t *offsets) {
+    return (const float *)nest->operands[operand]->data + offsets[operand];
+}
+
+/* The usual innermost loop, along which at most two operands move. Being inlined with constant
+ * strides is what lets it vectorise. */
+static inline __attribute__((always_inline)) void add_products(double *restrict sums, size_t step,
+                                                               float factor, const float *a, size_t a_step,
+                                                               const float *b, size_t b_step, size_t count) {
+    if (step) {
         for (size_t k = 0; k < count; k++)
-            terms[k] *= x[k];
-    else
-        for (size_t k = 0; k < count; k++)
-            terms[k] *= x[k * stride];
+            sums[k * step] += factor * a[k * a_step] * b[k * b_step];
+        return;
+    }
+    double totals[4] = {0};
+    size_t k = 0;
+    for (; k + 4 <= count; k += 4)
+        for (size_t way = 0; way < 4; way++)
+            totals[way] += a[(k + way) * a_step] * b[(k + way) * b_step];
+    for (; k < count; k++)
+        totals[0] += a[k * a_step] * b[k * b_step];
+    *sums += factor * (totals[0] + totals[1] + totals[2] + totals[3]);
+}
+
+static void add_any_products(const Nest *nest, const Loop *loop, const size_t *offsets) {
+    int operands = nest->operand_count;
+    for (size_t k = 0; k < loop->size; k++) {
+        float product = 1;
+        for (int o = 0; o < operands; o++)
+            product *= operand_at(nest, o, offsets)[k * loop->strides[o]];
+        nest->sums[offsets[operands] + k * loop->strides[operands]] += product;
+    }
 }
 
 VECTORISED static void run_innermost(const Nest *nest, const Loop *loop, const size_t *offsets) {
-    int operands = nest->operand_count;
-    float constant = 1, terms[LANE_BLOCK];
-    for (int o = 0; o < operands; o++)
-        if (!loop->strides[o])
-            constant *= ((const float *)nest->operands[o]->data)[offsets[o]];
-    for (size_t at = 0; at < loop->size; at += LANE_BLOCK) {
-        size_t count = MIN(loop->size - at, (size_t)LANE_BLOCK), step = loop->strides[operands];
-        for (size_t k = 0; k < count; k++)
-            terms[k] = constant;
-        for (int o = 0; o < operands; o++)
-            if (loop->strides[o])
-                multiply_run(terms,
-                             (const float *)nest->operands[o]->data + offsets[o] + at * loop->strides[o],
-                             loop->strides[o], count);
-        double *sums = nest->sums + offsets[operands] + at * step, total = 0;
-        for (size_t k = 0; step && k < count; k++)
-            sums[k * step] += terms[k];
-        for (size_t k = 0; !step && k < count; k++)
-            total += terms[k];
-        *sums += total;
+    static const float one = 1;
+    const float *moving[2] = {&one, &one};
+    size_t steps[2] = {0}, count = 0, step = loop->strides[nest->operand_count];
+    float factor = 1;
+    for (int o = 0; o < nest->operand_count; o++) {
+        if (!loop->strides[o]) {
+            factor *= *operand_at(nest, o, offsets);
+        } else if (count < 2) {
+            moving[count] = operand_at(nest, o, offsets);
+            steps[count++] = loop->strides[o];
+        } else {
+            add_any_products(nest, loop, offsets);
+            return;
+        }
     }
+    double *sums = nest->sums + offsets[nest->operand_count];
+    if (step <= 1 && steps[0] == 1 && count == 1)
+        add_products(sums, step != 0, factor, moving[0], 1, &one, 0, loop->size);
+    else if (step <= 1 && steps[0] == 1 && steps[1] == 1)
+        add_products(sums, step != 0, factor, moving[0], 1, moving[1], 1, loop->size);
+    else
+        add_products(sums, step, factor, moving[0], steps[0], moving[1], steps[1], loop->size);
 }
 
 static void run_loop(const Nest *nest, int depth, size_t *offsets) {

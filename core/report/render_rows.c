@@ -1,4 +1,5 @@
 /* One line a row, in the columns of onnx-array-api's `compare`. */
+#include "report/einsum.h"
 #include "report/page.h"
 
 enum { KIND_WIDTH = 6, DTYPE_WIDTH = 8, SHAPE_WIDTH = 18, SUMMARY_WIDTH = 4, OP_WIDTH = 15, SIDE_WIDTH = 60 };
@@ -45,6 +46,7 @@ static void add_pair(Page *page, const json_t *row) {
 }
 
 void render_rows(Page *page) {
+    text_add_einsum(&page->text, page->head);
     bool one_sided = field_is(page->head, "kind", "trace");
     for (const json_t *row; (row = page_next_row(page));) {
         text_printf(&page->text, "%03.0f ", field_number(row, "index") + 1);

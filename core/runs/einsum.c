@@ -118,7 +118,8 @@ static Status bench_plan(Bench *bench) {
         TRY(ctx_check_time(cx));
         TRY(plan_case(cx, &bench->equation, *shapes, &einsum, &plan));
         TRY(json_push(plans, decomposition_json(&plan), &cx->err));
-        TRY(check_memory(cx, &plan, !options->export_only));
+        if (!options->export_only || options->shape.count)
+            TRY(check_memory(cx, &plan, !options->export_only));
         seconds += estimate_seconds(options, &plan);
     }
     if (options->export_only)

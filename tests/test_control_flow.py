@@ -6,6 +6,7 @@ from onnx import AttributeProto, helper, numpy_helper
 from support import (
     declare,
     evaluate,
+    lockstep,
     make_model,
     onnxruntime_outputs,
     refusal,
@@ -228,6 +229,17 @@ def test_faults_in_and_before_a_short_body(tmp_path, count, change, expected):
 def test_fault_in_control_flow_is_one_culprit(tmp_path, baseline, candidate, inputs, words):
     (culprit,) = compare(tmp_path, baseline, candidate, inputs, status=1)["culprits"]
     assert words in culprit["message"]
+
+    folder = tmp_path / "reproducer"
+    lockstep(
+        "compare", tmp_path / "a.onnx", tmp_path / "b.onnx", "--inputs", tmp_path / "0.npz", "--reproducer", folder
+    )
+    found = min(folder.rglob("inputs.npz"))
+    expected, got = (
+        onnxruntime_outputs(found.parent / f"{side}.onnx", np.load(found))["output"]
+        for side in ("baseline", "candidate")
+    )
+    assert expected.shape != got.shape or not np.allclose(expected, got)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 /* Explains a culprit by comparing its two stretches. */
 #include "blame/search.h"
+#include "eval/control.h"
 #include "eval/structure.h"
 
 Status inquiry_open(Inquiry *inquiry, Search *search, const Stretches *stretches, const Swap *swap,
@@ -111,14 +112,36 @@ static Status attribute_matters(Inquiry *inquiry, const Step *step, const Attr *
 void explain_attribute(Inquiry *inquiry, const char *name, const Attr *ours, const Attr *theirs) {
     Text *text = &inquiry->message;
     inquiry->culprit.attribute = name;
-    if (ours && theirs && ours->kind == ATTR_GRAPH) {
-        text_printf(text, " has another %s than the baseline", name);
-        return;
-    }
     text_printf(text, " has %s ", name);
     attr_describe(ours, text);
     text_add(text, ", the baseline ");
     attr_describe(theirs, text);
+}
+
+static Cause cause_named(const char *name) {
+    static const char *const names[] = {[CAUSE_OPERATOR] = "operator",
+                                        [CAUSE_ATTRIBUTE] = "attribute",
+                                        [CAUSE_OPSET] = "opset",
+                                        [CAUSE_WEIGHT] = "weight",
+                                        [CAUSE_WIRING] = "wiring"};
+    for (Cause cause = CAUSE_OPERATOR; cause <= CAUSE_WIRING; cause++)
+        if (strcmp(names[cause], name) == 0)
+            return cause;
+    return CAUSE_UNKNOWN;
+}
+
+static Status explain_bodies(Inquiry *inquiry, const Step *step, const Step *base_step) {
+    for (int k = 0; k < step->body_count && !inquiry->solved; k++) {
+        const char *name = step_body_name(step, k);
+        Difference inside;
+        TRY(step_body_differ(inquiry->search->cx, base_step, step, name, &inside));
+        if (!inside.cause)
+            continue;
+        inquiry_solve(inquiry, cause_named(inside.cause), step, base_step);
+        inquiry->culprit.attribute = name;
+        text_printf(&inquiry->message, " differs in its %s: %s", name, inside.words);
+    }
+    return OK;
 }
 
 static Status explain_attributes(Inquiry *inquiry, const Step *step, const Step *base_step) {
@@ -136,16 +159,12 @@ static Status explain_attributes(Inquiry *inquiry, const Step *step, const Step 
         bool by_default = !node_attr(step->node, name) && !node_attr(base_step->node, name);
         inquiry_solve(inquiry, by_default ? CAUSE_OPSET : CAUSE_ATTRIBUTE, step, base_step);
         explain_attribute(inquiry, name, ours, theirs);
-        Difference inside;
-        TRY(step_body_differ(inquiry->search->cx, base_step, step, name, &inside));
-        if (inside.cause)
-            text_printf(&inquiry->message, ": %s", inside.words);
         if (by_default)
             text_printf(&inquiry->message, ": the default changed at opset %d",
                         MAX(step->def->since, base_step->def->since));
         return OK;
     }
-    return OK;
+    return explain_bodies(inquiry, step, base_step);
 }
 
 static Status are_crossed(Search *search, const Step *step, const Step *base_step, int k, int *other) {

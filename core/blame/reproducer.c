@@ -143,8 +143,24 @@ static Status add_step(Maker *maker, const Step *step) {
     return vec_push(&maker->nodes, node, &cx->err);
 }
 
+/* An unrolled iteration has the names of the body that a later step still holds, and may not shadow them. */
+static Status reserve_inner_names(Maker *maker, const Step *step) {
+    for (int k = 0; k < step->body_count; k++) {
+        const Plan *body = step->bodies[k];
+        int first_outer = body->input_count - (step->input_count - step->node->input_count);
+        for (int slot = 0; slot < body->slot_count; slot++)
+            if (body->slots[slot].kind != SLOT_INPUT || slot < body->inputs[0] + first_outer)
+                TRY(table_set_name(&maker->taken, body->slots[slot].name, 0, &maker->cx->err));
+        for (int index = 0; index < body->step_count; index++)
+            TRY(reserve_inner_names(maker, &body->steps[index]));
+    }
+    return OK;
+}
+
 static Status add_stretch(Maker *maker, const Stretch *stretch) {
     NEED(maker->cx, maker->names = CTX_NEW(maker->cx, const char *, (size_t)maker->plan->slot_count));
+    VEC_EACH (index, &stretch->steps)
+        TRY(reserve_inner_names(maker, &maker->plan->steps[*index]));
     VEC_EACH (index, &stretch->steps)
         TRY(add_step(maker, &maker->plan->steps[*index]));
     return add_source(maker, stretch->end);

@@ -110,7 +110,7 @@ static void attr_differ(Account *account, const Step *a, const Step *b, const ch
     const Attr *theirs = op_effective_attr(a->def, a->node, name),
                *ours = op_effective_attr(b->def, b->node, name);
     AttrKind kind = theirs && ours && theirs->kind == ours->kind ? ours->kind : ATTR_ABSENT;
-    if (kind == ATTR_GRAPH || (kind == ATTR_TENSOR && constants_agree(theirs->tensor, ours->tensor)))
+    if (kind == ATTR_TENSOR && constants_agree(theirs->tensor, ours->tensor))
         return;
     Text *text = clause_start(account, constant ? "weight" : "attribute", false);
     if (kind == ATTR_TENSOR) {
@@ -291,6 +291,20 @@ Status body_differ(const Pairing *outer, const Vertex *candidate, const char *at
     return found ? pairing_differ(&inner, difference) : OK; /* else the attribute itself differs */
 }
 
+/* Only if every one has a namesake: otherwise the names say nothing, and the positions stay. */
+static Status outers_pair_by_name(Ctx *cx, const Plan *a, int a_count, const Plan *b, int b_count,
+                                  int *pairs) {
+    LOCAL_TABLE(names);
+    for (int k = a->input_count - a_count; k < a->input_count; k++)
+        TRY(table_set_name(&names, a->slots[a->inputs[k]].name, k, &cx->err));
+    for (int k = b->input_count - b_count; k < b->input_count; k++)
+        if (table_get_name(&names, b->slots[b->inputs[k]].name) < 0)
+            return OK;
+    for (int k = b->input_count - b_count; k < b->input_count; k++)
+        pairs[k] = table_get_name(&names, b->slots[b->inputs[k]].name);
+    return OK;
+}
+
 Status step_body_differ(Ctx *cx, const Step *baseline, const Step *candidate, const char *attribute,
                         Difference *difference) {
     CTX_SCOPE(cx);
@@ -302,6 +316,9 @@ Status step_body_differ(Ctx *cx, const Step *baseline, const Step *candidate, co
     int *input_pairs = pairs_by_position(cx, b->input_count, a->input_count);
     int *output_pairs = pairs_by_position(cx, a->output_count, b->output_count);
     NEED(cx, input_pairs && output_pairs);
+    if (a->input_count - step_outer_count(baseline) == b->input_count - step_outer_count(candidate))
+        TRY(outers_pair_by_name(cx, a, step_outer_count(baseline), b, step_outer_count(candidate),
+                                input_pairs));
     TRY(pairing_build(cx, a, b, input_pairs, output_pairs, &pairing));
     return pairing_differ(&pairing, difference);
 }

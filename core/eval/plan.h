@@ -93,8 +93,7 @@ static inline unsigned step_flags(const Step *step) {
     return step->forwards ? OP_MOVES : step->def ? step->def->flags : 0;
 }
 
-/* Whether the steps' subgraphs compute the same from the same inputs, by being alike step for step.
- * attr_equal cannot tell: it sees neither outer values nor the functions that a subgraph calls. */
+/* Whether the steps' subgraphs compute the same from the same inputs, by being alike step for step. */
 bool step_same_bodies(const Step *a, const Step *b);
 
 /* The node's name, or else its first result's. */

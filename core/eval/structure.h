@@ -90,7 +90,7 @@ MUST_USE Status output_differ(const Pairing *pairing, int index, Difference *dif
 MUST_USE Status body_differ(const Pairing *outer, const Vertex *candidate, const char *attribute,
                             Difference *difference);
 
-/* The same for two steps by themselves, whose outer values pair by position. */
+/* The same for two steps by themselves, whose outer values pair by name or else by position. */
 MUST_USE Status step_body_differ(Ctx *cx, const Step *baseline, const Step *candidate, const char *attribute,
                                  Difference *difference);
 

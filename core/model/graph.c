@@ -23,95 +23,6 @@ const Attr *node_attr(const Node *node, const char *name) {
     return NULL;
 }
 
-/* Two graphs side by side. A name stands for its place: an initializer's index, or beyond those the
- * position at which an input or a node defines it. The outermost scope has no graphs, and numbers
- * the names that nothing defines in the order of their first use. */
-typedef struct Twins {
-    const Graph *graphs[2];
-    Table places[2];
-    struct Twins *outer;
-} Twins;
-
-static void twins_free(Twins *twins) {
-    table_free(&twins->places[0]);
-    table_free(&twins->places[1]);
-}
-
-static bool names_place(const Graph *graph, Table *places) {
-    Error err;
-    int place = 0;
-    bool placed = true;
-    for (int k = 0; k < graph->initializer_count; k++)
-        placed &= table_set_name(places, graph->initializers[k].name, place++, &err) == OK;
-    for (int k = 0; k < graph->input_count; k++, place++)
-        if (table_get_name(places, graph->inputs[k].name) < 0)
-            placed &= table_set_name(places, graph->inputs[k].name, place, &err) == OK;
-    for (int n = 0; n < graph->node_count; n++)
-        for (int k = 0; k < graph->nodes[n].output_count; k++)
-            placed &= table_set_name(places, graph->nodes[n].outputs[k], place++, &err) == OK;
-    return placed;
-}
-
-static bool names_correspond(Twins *twins, const char *a, const char *b) {
-    if (!a[0] || !b[0])
-        return a[0] == b[0];
-    int place_a = table_get_name(&twins->places[0], a), place_b = table_get_name(&twins->places[1], b);
-    if (place_a < 0 && place_b < 0) {
-        Error err;
-        int next = (int)twins->places[0].count;
-        return twins->outer ? names_correspond(twins->outer, a, b)
-                            : table_set_name(&twins->places[0], a, next, &err) == OK &&
-                                  table_set_name(&twins->places[1], b, next, &err) == OK;
-    }
-    if (place_a < 0 || place_b < 0 || !twins->outer)
-        return place_a == place_b;
-    const Graph *first = twins->graphs[0], *second = twins->graphs[1];
-    if (place_a < first->initializer_count && place_b < second->initializer_count)
-        return value_identical(first->initializers[place_a].tensor, second->initializers[place_b].tensor);
-    return place_a - first->initializer_count == place_b - second->initializer_count;
-}
-
-static bool graphs_correspond(Twins *outer, const Graph *a, const Graph *b);
-
-static bool nodes_correspond(Twins *twins, const Node *a, const Node *b) {
-    if (strcmp(a->op_type, b->op_type) != 0 || strcmp(a->domain, b->domain) != 0 ||
-        strcmp(a->overload, b->overload) != 0 || a->input_count != b->input_count ||
-        a->output_count != b->output_count || a->attr_count != b->attr_count)
-        return false;
-    for (int k = 0; k < a->input_count; k++)
-        if (!names_correspond(twins, a->inputs[k], b->inputs[k]))
-            return false;
-    for (int k = 0; k < a->attr_count; k++) {
-        const Attr *attr = &a->attrs[k], *other = node_attr(b, attr->name);
-        bool graphs = other && attr->kind == ATTR_GRAPH && other->kind == ATTR_GRAPH && !attr->reference &&
-                      !other->reference;
-        if (graphs ? !graphs_correspond(twins, attr->graph, other->graph) : !attr_equal(attr, other))
-            return false;
-    }
-    return true;
-}
-
-/* If memory runs out they count as different, which is the safe answer. */
-static bool graphs_correspond(Twins *outer, const Graph *a, const Graph *b) {
-    CLEANUP(twins_free) Twins twins = {.graphs = {a, b}, .outer = outer};
-    if (a->node_count != b->node_count || a->input_count != b->input_count ||
-        a->output_count != b->output_count || !names_place(a, &twins.places[0]) ||
-        !names_place(b, &twins.places[1]))
-        return false;
-    for (int k = 0; k < a->node_count; k++)
-        if (!nodes_correspond(&twins, &a->nodes[k], &b->nodes[k]))
-            return false;
-    for (int k = 0; k < a->output_count; k++)
-        if (!names_correspond(&twins, a->outputs[k].name, b->outputs[k].name))
-            return false;
-    return true;
-}
-
-static bool graph_equal(const Graph *a, const Graph *b) {
-    CLEANUP(twins_free) Twins outermost = {0};
-    return a == b || graphs_correspond(&outermost, a, b);
-}
-
 static bool type_equal(const Type *a, const Type *b) {
     if (!a || !b)
         return a == b;
@@ -147,7 +58,7 @@ bool attr_equal(const Attr *a, const Attr *b) {
     case ATTR_TENSOR:
         return value_identical(a->tensor, b->tensor);
     case ATTR_GRAPH:
-        return graph_equal(a->graph, b->graph);
+        return a->graph == b->graph;
     case ATTR_FLOATS:
         return a->count == b->count && bytes_equal(a->floats, b->floats, a->count * sizeof(float));
     case ATTR_INTS:

@@ -108,7 +108,8 @@ int opsets_version(const Opsets *opsets, const char *domain);
 /* NULL if the node does not give it. */
 const Attr *node_attr(const Node *node, const char *name);
 
-/* By kind and value, not name. Graphs are equal if they differ in nothing but names. */
+/* By kind and value, not name. A graph equals only itself: what it means depends on its place, so eval/
+ * compares those. */
 bool attr_equal(const Attr *a, const Attr *b);
 
 /* For users: 1e-05, [1,1,2,2], 'linear'. Long lists are cut short. NULL or absent gives "unset". */

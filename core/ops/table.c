@@ -58,6 +58,8 @@ const char *op_next_differing_attr(const OpDef *def_a, const Node *a, const OpDe
             continue;
         const Attr *ours = effective_beside(def_a, a, def_b, name),
                    *theirs = effective_beside(def_b, b, def_a, name);
+        if (ours && theirs && ours->kind == ATTR_GRAPH && theirs->kind == ATTR_GRAPH)
+            continue;
         if (ours && theirs ? !attr_equal(ours, theirs) : ours != theirs)
             return name;
     }

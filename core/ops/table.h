@@ -30,6 +30,7 @@ MUST_USE Status op_execute(Op *op);
  * node's says no more than its absence would. `def` may be NULL for an unknown operator. */
 const Attr *op_effective_attr(const OpDef *def, const Node *node, const char *name);
 
-/* The name of the next attribute whose effective values differ, or NULL. Start `*cursor` at 0. */
+/* The name of the next attribute whose effective values differ, or NULL. Start `*cursor` at 0.
+ * Subgraphs are left to step_same_bodies. */
 const char *op_next_differing_attr(const OpDef *def_a, const Node *a, const OpDef *def_b, const Node *b,
                                    int *cursor);

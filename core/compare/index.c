@@ -13,7 +13,7 @@ enum { KEYS = 4 };
 #define ORDER_SLACK 1e-11
 
 /* No key differs between two tensors by more than the norm of their difference. */
-static double sketch_key(const Sketch *sketch, int key) {
+static inline double sketch_key(const Sketch *sketch, int key) {
     if (!isfinite(sketch->norm))
         return DBL_MAX;
     switch (key % KEYS) {
@@ -33,8 +33,10 @@ double sketch_distance(const Sketch *expected, const Sketch *got) {
         (!expected->masked && expected->special != got->special))
         return INFINITY;
     double gap = 0;
-    for (int key = 0; key < KEYS; key++)
-        gap = fmax(gap, fabs(sketch_key(expected, key) - sketch_key(got, key)));
+    for (int key = 0; key < KEYS; key++) {
+        double own = fabs(sketch_key(expected, key) - sketch_key(got, key));
+        gap = MAX(own, gap);
+    }
     if (gap == 0)
         return 0;
     return isfinite(expected->norm) ? fmax(gap / expected->norm - ORDER_SLACK, 0) : INFINITY;

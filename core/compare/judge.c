@@ -136,12 +136,12 @@ static void judge_float(Judge *judge, size_t index, double expected, double got,
         *worst = (Worst){index, gap, difference, allowed};
 }
 
-/* Whether all of a block is finite and passes, in which case this has judged it. */
-VECTORISED static bool judge_passing_block(Judge *judge, const LooseF64 *expected, const LooseF64 *got,
-                                           size_t count) {
+/* Declines a block that has NaN or infinity, or that fails by more than the worst so far. */
+VECTORISED static bool judge_block(Judge *judge, const Worst *worst, const LooseF64 *expected,
+                                   const LooseF64 *got, size_t count) {
     double atol = judge->tolerance->atol, rtol = judge->tolerance->rtol;
     double excess[WAYS] = {0}, ratio[WAYS] = {0}, sum[WAYS] = {0};
-    uint64_t failing[WAYS] = {0};
+    double failing[WAYS] = {0}, widest[WAYS] = {0};
     EACH_WAY(count, {
         double size = fabs(expected[k]);
         double gap = fabs(got[k] - expected[k]);
@@ -150,16 +150,20 @@ VECTORISED static bool judge_passing_block(Judge *judge, const LooseF64 *expecte
         excess[l] = excess[l] < over ? over : excess[l];
         ratio[l] = ratio[l] < share ? share : ratio[l];
         sum[l] += gap;
-        failing[l] += gap > atol + rtol * size;
+        double failed = gap > atol + rtol * size ? 1.0 : 0.0;
+        failing[l] += failed;
+        widest[l] = widest[l] < failed * gap ? failed * gap : widest[l];
     });
     FOLD_WAYS({
         excess[l] = MAX(excess[h], excess[l]);
         ratio[l] = MAX(ratio[h], ratio[l]);
         sum[l] += sum[h];
         failing[l] += failing[h];
+        widest[l] = MAX(widest[h], widest[l]);
     })
-    if (failing[0] || !isfinite(sum[0]))
+    if (!isfinite(sum[0]) || (failing[0] > 0 && widest[0] > worst->gap))
         return false;
+    judge->judgement->mismatches += (uint64_t)failing[0];
     judge->judgement->least_atol = MAX(excess[0], judge->judgement->least_atol);
     judge->judgement->least_tolerance = MAX(ratio[0], judge->judgement->least_tolerance);
     return true;
@@ -171,7 +175,7 @@ static void judge_floats(Judge *judge, const Leaf *leaf, Worst *worst) {
         size_t count = MIN(leaf->got->count - at, (size_t)LANE_BLOCK);
         const LooseF64 *expected = elements_block(leaf->expected, LANE_F64, at, 1, count, &scratch[0]);
         const LooseF64 *got = elements_block(leaf->got, LANE_F64, at, 1, count, &scratch[1]);
-        if (judge_passing_block(judge, expected, got, count))
+        if (judge_block(judge, worst, expected, got, count))
             continue;
         for (size_t k = 0; k < count; k++)
             judge_float(judge, at + k, expected[k], got[k], worst);

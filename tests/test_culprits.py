@@ -176,10 +176,11 @@ def test_rounding_amplified_by_a_threshold_is_precision(tmp_path):
 
 
 def test_random_results_are_marked_and_raise_no_alarm(tmp_path):
-    body = "n = RandomNormalLike <seed = {}> (x)  a = Add (x, n)  y = MatMul (a, w)"
-    run = compare(tmp_path, *(build(body.format(seed), {"w": W}) for seed in (1.0, 2.0)), status=0)
-    assert not run["culprits"]
-    assert [row["candidate"]["name"] for row in run["rows"] if "not comparable" in (row.get("note") or "")] == ["n"]
+    body = "{0} = RandomNormalLike (x)  {1} = RandomNormalLike (x)  a = Add (x, {0})  b = Mul (a, {1})  y = Tanh (b)"
+    run = compare(tmp_path, build(body.format("m", "n"), {}), build(body.format("p", "q"), {}), status=0)
+    marked = [row["candidate"]["name"] for row in run["rows"] if "not comparable" in (row["note"] or "")]
+    assert (run["culprits"], marked) == ([], ["p", "q"])
+    assert any("not comparable" in warning for warning in run["warnings"])
 
 
 def test_overflow_is_followed_to_where_it_shows(tmp_path):

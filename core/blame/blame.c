@@ -101,6 +101,15 @@ static int graph_order(const void *first, const void *second) {
                                                 : a->candidate.slot - b->candidate.slot;
 }
 
+static Status warn_of_random_steps(Search *search) {
+    const char *warning = "Random operators' results are not comparable. Where both models draw alike, the "
+                          "candidate goes on from the baseline's numbers.";
+    for (int index = 0; index < search->plan->step_count; index++)
+        if (step_flags(&search->plan->steps[index]) & OP_RANDOM)
+            return vec_push(&search->findings->warnings, warning, &search->cx->err);
+    return OK;
+}
+
 static Status conclude(Search *search, const Pairs *pairs, const Free *free, bool ran) {
     Findings *findings = search->findings;
     if (findings->culprits.count)
@@ -112,6 +121,7 @@ static Status conclude(Search *search, const Pairs *pairs, const Free *free, boo
         if (isnan(culprit->harm))
             TRY(trace_reach(search, free, culprit));
     }
+    TRY(warn_of_random_steps(search));
     return rows_list(search, pairs, free);
 }
 

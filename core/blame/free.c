@@ -80,7 +80,7 @@ static Status record_own(Runner *runner, int slot, Value *value) {
     const Metrics *metrics = runner->free[slot].metrics;
     /* Errors can die out, as after an ArgMax. */
     if (!runner->shared[slot] && link->like >= 0 && metrics && metrics->abs == 0 &&
-        !runner->pairs->by_position[slot]) {
+        runner->pairs->ways[slot] == WAY_VALUE) {
         Value *synced;
         TRY(store_get(search->store, slot, &synced));
         runner->shared[slot] = value_identical(synced, value);
@@ -132,11 +132,7 @@ static bool step_is_shared(const Runner *runner, const Step *step) {
 /* Random numbers are not comparable, so the candidate goes on from the baseline's. */
 static bool draws_like_baseline(const Runner *runner, const Step *step) {
     const Link *link = step->outputs[0] >= 0 ? &runner->search->links[step->outputs[0]] : NULL;
-    bool reads_values = false;
-    EACH_INPUT (input, step)
-        reads_values |= !runner->shared[input] && strncmp(step->node->op_type, "Random", 6) != 0;
-    return (step_flags(step) & OP_RANDOM) && link && link_matched(link) && link->match != MATCH_SUBSTITUTE &&
-           !reads_values;
+    return (step_flags(step) & OP_RANDOM) && link && link_matched(link) && link->match != MATCH_SUBSTITUTE;
 }
 
 static Status runner_step(Runner *runner) {

@@ -6,10 +6,6 @@
 
 enum { WELL_TRIED = 16 }; /* iterations after which a body's logic has had its chance to show */
 
-static uint64_t slot_key(const Slot *slot) {
-    return hash_text(slot->name, hash_text(slot->path, 0));
-}
-
 static bool leaves_iteration(const Plan *plan, int slot) {
     const char *path = plan->slots[slot].path;
     if (strchr(path, '['))

@@ -219,6 +219,7 @@ static Status quest_try_far(Quest *quest) {
     return OK;
 }
 
+/* The first draw of the same kind that is not yet taken. */
 static Status quest_try_random(Quest *quest) {
     const Baseline *baseline = &quest->search->baseline;
     for (int base = 0; base < baseline->plan->slot_count && !link_matched(&quest->link); base++) {
@@ -245,6 +246,8 @@ static Status quest_run(Quest *quest) {
     int near[MOST_NEAR], source, goal = search->goals[quest->slot];
     int count =
         quest->link.anchor >= 0 ? baseline_near(&search->baseline, quest->link.anchor, near, MOST_NEAR) : 0;
+    if (step_flags(quest->step) & OP_RANDOM)
+        return quest_try_random(quest);
     TRY(quest_try_siblings(quest, near, count));
     if (!link_matched(&quest->link)) {
         TRY(rounded_source(quest, &source));
@@ -264,8 +267,7 @@ static Status quest_run(Quest *quest) {
         (quest->link.match == MATCH_VALUE && quest->link.distance > 0 && count == MOST_NEAR &&
          quest->link.distance > quest->link.tolerance / 4))
         TRY(quest_try_far(quest));
-    if (!link_matched(&quest->link) && (step_flags(quest->step) & OP_RANDOM) && quest->link.depth <= 1)
-        TRY(quest_try_random(quest));
+
     return OK;
 }
 

@@ -18,10 +18,6 @@ static bool may_pair(const Search *search, const Pairs *pairs, int slot, int bas
     return is_input == base_is_input && (base == link->base || link_is_like(search, slot, base));
 }
 
-static uint64_t slot_key(const Slot *slot) {
-    return hash_text(slot->name, hash_text(slot->path, 0));
-}
-
 static Status pair_by_name(const Search *search, Pairs *pairs) {
     const Plan *plan = search->baseline.plan;
     LOCAL_TABLE(names);
@@ -123,7 +119,7 @@ static Status fill_gap(Search *search, Pairs *pairs, const SideVec *theirs, cons
             !shape_equal(&row->baseline->shape, &row->candidate->shape))
             continue;
         pairs_join(pairs, row->candidate->slot, row->baseline->slot);
-        pairs->by_position[row->candidate->slot] = true;
+        pairs->ways[row->candidate->slot] = WAY_POSITION;
         pairs->notes[row->candidate->slot] = "paired by position, not by value";
     }
     return OK;
@@ -169,9 +165,9 @@ Status pairs_assign(Search *search, Pairs *pairs) {
     Ctx *cx = search->cx;
     size_t slots = (size_t)search->plan->slot_count, bases = (size_t)search->baseline.plan->slot_count;
     *pairs = (Pairs){CTX_NEW(cx, int, slots), CTX_NEW(cx, int, bases), CTX_NEW(cx, const char *, slots),
-                     CTX_NEW(cx, bool, slots), CTX_NEW(cx, int, slots)};
+                     CTX_NEW(cx, Way, slots), CTX_NEW(cx, int, slots)};
     int *firsts = CTX_NEW(cx, int, bases);
-    NEED(cx, pairs->base && pairs->slot && pairs->notes && pairs->by_position && pairs->places && firsts);
+    NEED(cx, pairs->base && pairs->slot && pairs->notes && pairs->ways && pairs->places && firsts);
     memset(pairs->base, -1, slots * sizeof(int));
     memset(pairs->slot, -1, bases * sizeof(int));
     for (size_t base = 0; base < bases; base++)

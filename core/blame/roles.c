@@ -18,10 +18,10 @@ int slot_moved_from(const Plan *plan, int slot) {
 }
 
 static bool step_is_live(const Step *step, const Role *roles) {
-    bool live = !step->input_count && (step_flags(step) & OP_RANDOM);
+    bool live = false;
     EACH_INPUT (input, step)
         live |= roles[input].live;
-    return live && !(step_flags(step) & OP_SHAPE_ONLY);
+    return (step_flags(step) & OP_RANDOM) || (live && !(step_flags(step) & OP_SHAPE_ONLY));
 }
 
 Role *roles_assign(Ctx *cx, const Plan *plan) {
@@ -47,7 +47,8 @@ bool step_same_operator(const Step *a, const Step *b) {
 
 bool step_same_function(const Step *a, const Step *b) {
     int cursor = 0;
-    if (!a->def || a->def != b->def || a->input_count != b->input_count || !step_same_bodies(a, b))
+    if (!a->def || a->def != b->def || (a->def->flags & OP_RANDOM) || a->input_count != b->input_count ||
+        !step_same_bodies(a, b))
         return false;
     return !op_next_differing_attr(a->def, a->node, b->def, b->node, &cursor);
 }

@@ -19,6 +19,11 @@ static inline bool step_moves(const Step *step) {
     return step_flags(step) & OP_MOVES;
 }
 
+/* A hash of what identifies a slot. */
+static inline uint64_t slot_key(const Slot *slot) {
+    return hash_text(slot->name, hash_text(slot->path, 0));
+}
+
 /* The slot that this one is a moved copy of, or -1. */
 int slot_moved_from(const Plan *plan, int slot);
 
@@ -28,7 +33,8 @@ int slot_position(const Plan *plan, int slot);
 /* Whether both have the same operator, whatever its version. */
 bool step_same_operator(const Step *a, const Step *b);
 
-/* Whether both compute the same function of their inputs, as far as the op table tells. */
+/* Whether both compute the same function of their inputs, as far as the op table tells. Random ones do not.
+ */
 bool step_same_function(const Step *a, const Step *b);
 
 #define EACH_INPUT(slot, step)                                                                               \

@@ -48,13 +48,11 @@ static Row row_of(const Lister *lister, int slot, const Side *base_side, const S
                .note = lister->pairs->notes[slot],  .culprit = culprit};
     if (link->layout && base_side->slot == link->base)
         row.layout = link->layout;
-    if (side->step && (step_flags(side->step) & OP_RANDOM) &&
-        (link->match == MATCH_RANDOM || side->step->input_count <= 1) &&
-        strcmp(side->op_type, "Dropout") != 0)
-        row.note = "random, so not comparable; the candidate goes on from the baseline's numbers";
-    if (side->kind <= ROW_SPARSE_INITIALIZER && row.note && !link_matched(link)) {
-        bool rounded = strncmp(row.note, "rounded", 7) == 0 || strncmp(row.note, "quantised", 9) == 0;
-        row.mark = rounded ? '=' : '~';
+    if (side->step && (step_flags(side->step) & OP_RANDOM))
+        row.note = "random, so not comparable";
+    if (lister->pairs->ways[slot] == WAY_ROUNDED || lister->pairs->ways[slot] == WAY_CHANGED) {
+        row.mark = lister->pairs->ways[slot] == WAY_ROUNDED ? '=' : '~';
+        /* Quantised weights are stored as integers, which it makes no sense to subtract from floats. */
         row.metrics = dtype_is_float(side->dtype) == dtype_is_float(base_side->dtype) ? row.metrics : NULL;
     }
     return row;

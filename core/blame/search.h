@@ -254,11 +254,18 @@ typedef struct Free {
     } ruin; /* what it has turned to, unlike the baseline */
 } Free;
 
+typedef enum Way {
+    WAY_VALUE,
+    WAY_ROUNDED, /* weights with the same use, equal but for rounding */
+    WAY_CHANGED, /* weights with the same use */
+    WAY_POSITION,
+} Way;
+
 /* pairs.c: one baseline slot for each candidate slot, at most, or -1. */
 typedef struct Pairs {
     int *base, *slot;   /* by candidate slot, and by baseline slot */
     const char **notes; /* by candidate slot */
-    bool *by_position;  /* by candidate slot: paired by sequence alignment alone */
+    Way *ways;          /* by candidate slot */
     int *places;        /* by unpaired candidate slot: the baseline slot before which it is listed */
 } Pairs;
 MUST_USE Status pairs_assign(Search *search, Pairs *pairs);

@@ -39,11 +39,13 @@ static Status pair_by_use(Search *search, Pairs *pairs, int slot, int base) {
     if ((quantised && !dtype_is_float(got->dtype)) ||
         difference_is_rounding(expected, got, weight_step(search, slot, base))) {
         findings->weights_rounded++;
+        pairs->ways[weight] = WAY_ROUNDED;
         NEED(cx, pairs->notes[weight] =
                      ctx_printf(cx, "%s to %s", quantised ? "quantised" : "rounded", dtype_name(stored)));
         return OK;
     }
     LOCAL_TEXT(text);
+    pairs->ways[weight] = WAY_CHANGED;
     TRY(difference_describe(cx, expected, got, &text, &(bool){0}));
     NEED(cx, pairs->notes[weight] = ctx_string(cx, text_string(&text), text.length));
     WeightChange change = {search->baseline.plan->slots[base_weight].name, search->plan->slots[weight].name,

@@ -550,10 +550,13 @@ def qlinear_pool(draw):
 
 @generator
 def matmul_nbits(draw):
-    n, k, bits, block = draw.int(1, 5), draw.int(1, 70), draw.choice(2, 4, 8), draw.choice(16, 32)
+    n, k, bits, block = draw.int(1, 5), draw.choice(64, draw.int(1, 70)), draw.choice(2, 4, 8), draw.choice(16, 32)
     blocks = -(-k // block)
     zeros = [None, codes(draw, np.uint8, n, -(-blocks * bits // 8))]
     zeros += [normal(draw, n, blocks) + 8] if bits == 4 else []
     inputs = [normal(draw, 2, 3, k), codes(draw, np.uint8, n, blocks, block * bits // 8), scales(draw, n, blocks)]
-    inputs += [draw.choice(*zeros), None, maybe(draw, normal(draw, n))]
+    zero, groups = draw.choice(*zeros), None
+    if bits == 4 and k % block == 0 and zero is not zeros[1]:  # with g_idx, onnxruntime ignores packed zero points
+        groups = draw.array((k,), np.int32, 0, blocks - 1)
+    inputs += [zero, groups, maybe(draw, normal(draw, n))]
     return Case("MatMulNBits", inputs, {"N": n, "K": k, "bits": bits, "block_size": block}, domain=MICROSOFT)

@@ -5,6 +5,7 @@
 #include "ops/nn/quantised.h"
 #include "ops/nn/shapes.h"
 #include "tensor/map.h"
+#include "tensor/quantise.h"
 #include "tensor/reduce.h"
 
 enum { TASK_ELEMENTS = 1 << 16 };
@@ -207,14 +208,10 @@ static Status run_qlinear_average_pool(Op *op) {
     TRY(expect_per_tensor(cx, &x, "X"));
     TRY(expect_per_tensor(cx, &y, "Y"));
     TRY(expect_rank(cx, x.values, "X", 3, MAX_RANK));
-    Tensor *real = op->inferring ? tensor_abstract(cx, DT_F32, &x.values->shape)
-                                 : calc_mul(cx, quantised_centre(cx, &x), x.scale);
+    Tensor *real = tensor_dequantise(cx, x.values, x.scale, x.zero, DT_F32);
     real = average_any(op, channels_last ? channels_to_front(cx, real) : real);
-    NEED(cx, real = channels_last ? channels_to_back(cx, real) : real);
-    TRY(op_declare(op, 0, x.values->dtype, &real->shape));
-    if (op->inferring)
-        return OK;
-    return op_yield(op, 0, quantised_round(cx, calc_div(cx, real, y.scale), y.zero, x.values->dtype));
+    real = channels_last ? channels_to_back(cx, real) : real;
+    return op_yield(op, 0, tensor_quantise(cx, real, y.scale, y.zero, x.values->dtype));
 }
 
 static Status read_unpooled_shape(const Op *op, const Shape *natural, Shape *shape) {

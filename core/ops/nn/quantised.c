@@ -3,12 +3,11 @@
 #include "ops/nn/quantised.h"
 
 #include <inttypes.h>
-#include <math.h>
 
+#include "base/platform.h"
 #include "ops/nn/conv.h"
 #include "tensor/gemm.h"
-#include "tensor/map.h"
-#include "tensor/reduce.h"
+#include "tensor/quantise.h"
 
 static bool is_single(const Tensor *x) {
     return dim_compatible(shape_product(&x->shape, 0, x->shape.rank), 1);
@@ -27,42 +26,15 @@ static bool all_zero(const Tensor *x) {
     return true;
 }
 
-Tensor *quantised_centre(Ctx *cx, const Quantised *x) {
+/* values - zero, as float32. */
+static Tensor *centre(Ctx *cx, const Quantised *x) {
     Tensor *values = tensor_cast(cx, x->values, DT_F32);
     return !x->zero || all_zero(x->zero) ? values : calc_sub(cx, values, tensor_cast(cx, x->zero, DT_F32));
 }
 
-static inline float clamp(float x, float low, float high) {
-    x = x > low ? x : low;
-    return x < high ? x : high;
-}
-
-VECTORISED MAP_UNARY(round_f32, float, clamp(rintf(a) + (float)p[0], (float)p[1], (float)p[2]))
-
-    Tensor *quantised_round(Ctx *cx, Tensor *steps, Tensor *zero, DType dtype) {
-    double offset = zero ? tensor_get(zero, 0) : 0;
-    if (dtype_is_float(dtype))
-        return tensor_cast(cx, calc_affine(cx, steps, 1, offset), dtype);
-    double params[] = {offset, dtype_info(dtype)->lowest, dtype_info(dtype)->highest};
-    return tensor_map(cx, &(MapKernel){round_f32}, params, dtype, &steps, 1);
-}
-
 Status quantise_dynamically(Ctx *cx, Tensor *x, Quantised *result) {
-    float low = 0, high = 0;
-    NEED(cx, x = tensor_cast(cx, x, DT_F32));
-    if (x->count) {
-        uint32_t axes = (1U << x->shape.rank) - 1;
-        Tensor *least = tensor_reduce(cx, x, REDUCE_MIN, axes, false);
-        Tensor *most = tensor_reduce(cx, x, REDUCE_MAX, axes, false);
-        NEED(cx, least && most);
-        low = fminf(0, (float)tensor_get(least, 0));
-        high = fmaxf(0, (float)tensor_get(most, 0));
-    }
-    float scale = high == low ? 1 : (high - low) / UINT8_MAX;
-    result->scale = tensor_scalar(cx, DT_F32, scale);
-    result->zero = tensor_scalar(cx, DT_U8, rintf(clamp(-low / scale, 0, UINT8_MAX)));
-    result->values = quantised_round(cx, calc_div(cx, x, result->scale), result->zero, DT_U8);
-    NEED(cx, result->values && result->zero);
+    NEED(cx, x);
+    NEED(cx, result->values = tensor_quantise_dynamic(cx, x, &result->scale, &result->zero));
     return OK;
 }
 
@@ -92,11 +64,11 @@ static Status fit_parameters(Ctx *cx, Quantised *x, bool for_rows) {
 static Tensor *accumulate(Ctx *cx, Quantised *a, Quantised *b) {
     if (fit_parameters(cx, a, true) != OK || fit_parameters(cx, b, false) != OK)
         return NULL;
-    Tensor *left = quantised_centre(cx, a);
+    Tensor *left = centre(cx, a);
     if (!dtype_in(a->values->dtype, TYPES_BYTE) || !dtype_in(b->values->dtype, TYPES_BYTE))
-        return tensor_matmul(cx, left, quantised_centre(cx, b), false, false);
+        return tensor_matmul(cx, left, centre(cx, b), false, false);
     if (b->zero && b->zero->shape.rank > 1)
-        return tensor_matmul_exact(cx, left, quantised_centre(cx, b), NULL);
+        return tensor_matmul_exact(cx, left, centre(cx, b), NULL);
     return tensor_matmul_exact(cx, left, b->values, b->zero && !all_zero(b->zero) ? b->zero : NULL);
 }
 
@@ -111,7 +83,8 @@ static Tensor *rescale(Ctx *cx, Tensor *sums, Tensor *scale) {
 /* Sums in steps of `scale`, as the values of `y`, which comes with its own scale and zero point. */
 static Tensor *requantise(Ctx *cx, Tensor *sums, Tensor *scale, const Quantised *y) {
     Tensor *factor = calc_div(cx, scale, tensor_reshape(cx, tensor_cast(cx, y->scale, DT_F32), SHAPE_SCALAR));
-    return quantised_round(cx, rescale(cx, sums, factor), y->zero, y->zero->dtype);
+    return tensor_quantise(cx, rescale(cx, sums, factor), tensor_scalar(cx, DT_F32, 1), y->zero,
+                           y->zero->dtype);
 }
 
 Tensor *quantised_matmul(Ctx *cx, Quantised a, Quantised b) {
@@ -205,7 +178,7 @@ static Tensor *convolve_exactly(Ctx *cx, Conv *conv, Quantised x, Quantised w, T
     if (x.zero && !(x.zero = tensor_reshape(cx, x.zero, SHAPE_SCALAR)))
         return NULL;
     conv->exact = true;
-    return conv_run(cx, conv, quantised_centre(cx, &x), quantised_centre(cx, &w), bias);
+    return conv_run(cx, conv, centre(cx, &x), centre(cx, &w), bias);
 }
 
 static Status run_conv_integer(Op *op) {
@@ -262,17 +235,35 @@ static float blocked_zero(const Blocked *b, size_t row, size_t block) {
     return (float)code_at((const uint8_t *)b->zeros->data + row * packed_zeros_in_row(b), b->bits, block);
 }
 
-static void blocked_unpack_row(void *context, size_t row, int thread) {
+/* Inlined for each number of bits, so that the compiler can vectorise it. */
+static inline __attribute__((always_inline)) void unpack_codes(const uint8_t *codes, size_t bits,
+                                                               size_t count, float *restrict out) {
+    size_t each = 8 / bits, bytes = count / each;
+    for (size_t byte = 0; byte < bytes; byte++)
+        for (size_t k = 0; k < each; k++)
+            out[byte * each + k] = (float)(int)code_at(codes + byte, bits, k);
+    for (size_t k = bytes * each; k < count; k++)
+        out[k] = (float)code_at(codes, bits, k);
+}
+
+VECTORISED static void blocked_unpack_row(void *context, size_t row, int thread) {
     const Blocked *b = context;
     const uint8_t *codes = b->codes + row * b->blocks * (b->block * b->bits / 8);
     float *weights = b->weights + row * b->depth;
     size_t length = b->groups ? 1 : b->block;
     (void)thread;
-    for (size_t start = 0; start < b->depth; start += length) {
-        size_t block = b->groups ? (size_t)tensor_get_int(b->groups, start) : start / b->block;
+    if (b->bits == 2)
+        unpack_codes(codes, 2, b->depth, weights);
+    else if (b->bits == 4)
+        unpack_codes(codes, 4, b->depth, weights);
+    else
+        unpack_codes(codes, 8, b->depth, weights);
+    for (size_t start = 0, next = 0; start < b->depth; start += length, next++) {
+        size_t block = b->groups ? (size_t)tensor_get_int(b->groups, start) : next;
+        size_t end = MIN(start + length, b->depth);
         float zero = blocked_zero(b, row, block), scale = b->scales[row * b->blocks + block];
-        for (size_t k = start; k < MIN(start + length, b->depth); k++)
-            weights[k] = ((float)code_at(codes, b->bits, k) - zero) * scale;
+        for (size_t k = start; k < end; k++)
+            weights[k] = (weights[k] - zero) * scale;
     }
 }
 

@@ -8,12 +8,6 @@ typedef struct Quantised {
     Tensor *values, *scale, *zero;
 } Quantised;
 
-/* values - zero, as float32. */
-Tensor *quantised_centre(Ctx *cx, const Quantised *x);
-
-/* Rounds values that are already in steps of the result's scale, adds the zero point and saturates. */
-Tensor *quantised_round(Ctx *cx, Tensor *steps, Tensor *zero, DType dtype);
-
 /* As DynamicQuantizeLinear does. `x` must have data. */
 MUST_USE Status quantise_dynamically(Ctx *cx, Tensor *x, Quantised *result);
 

@@ -158,7 +158,7 @@ static Tensor *change_tensor(Mutation *m, Tensor *x) {
         for (int more = one_in(m, 8) ? MAX_RANK : 1; more > 0 && shape.rank < MAX_RANK; more--)
             shape.dims[shape.rank++] = 1;
     }
-    Tensor *y = remake(m, x, how == 4 ? some_dtype(m, 0) : x->dtype, &shape);
+    Tensor *y = remake(m, x, how == 4 && one_in(m, 2) ? some_dtype(m, 0) : x->dtype, &shape);
     for (size_t k = 0; how > 4 && y != x && k < (how == 5 ? y->count : MIN(y->count, 1)); k++)
         set_element(m, y, pick(&m->rng, y->count));
     return y;
@@ -297,8 +297,7 @@ static void add_node(Mutation *m) {
            ((ValueInfo){node.outputs[0], {.shape.rank = RANK_UNKNOWN}}));
 }
 
-static void change_node(Mutation *m, int place) {
-    Node *node = (Node *)&m->graph->nodes[place];
+static void change_node(Mutation *m, Node *node, int place) {
     Attr *attr = node->attr_count ? (Attr *)&node->attrs[pick(&m->rng, (size_t)node->attr_count)] : NULL;
     const OpDef *def = some_row_of(m, node);
     size_t how = pick(&m->rng, 16), specs = 0;
@@ -310,7 +309,7 @@ static void change_node(Mutation *m, int place) {
         add_attr(m, node, &def->attrs[pick(&m->rng, specs)]);
     else if (how == 10 && attr)
         *attr = node->attrs[--node->attr_count];
-    else if (how == 11 && def)
+    else if (how == 11 && def && one_in(m, 3))
         set_opset(m, def);
     else if (how == 12)
         APPEND(m, node->outputs, node->output_count, fresh_name(m));
@@ -319,6 +318,26 @@ static void change_node(Mutation *m, int place) {
     else
         ((const char **)node->inputs)[pick(&m->rng, (size_t)node->input_count)] =
             how == 14 ? "" : some_input(m, place, 0);
+}
+
+static bool some_row_accepts(Mutation *m, const Node *node) {
+    const OpDef *def = some_row_of(m, node);
+    return def && op_check_node(def, node, &m->cx->err) == OK;
+}
+
+/* A node that no row accepts never reaches its operator, so most such changes are dropped. */
+static void change_some_node(Mutation *m) {
+    int place = (int)pick(&m->rng, (size_t)m->graph->node_count);
+    for (int tries = 0; tries < 8; tries++) {
+        Node node = m->graph->nodes[place];
+        node.attrs = grown(m, node.attrs, (size_t)node.attr_count, 1, sizeof(Attr));
+        node.inputs = grown(m, node.inputs, (size_t)node.input_count, 1, sizeof(char *));
+        change_node(m, &node, place);
+        if (tries == 7 || some_row_accepts(m, &node)) {
+            ((Node *)m->graph->nodes)[place] = node;
+            return;
+        }
+    }
 }
 
 /* Changes one size or one dtype wherever it occurs, which keeps the inputs of a node in agreement. */
@@ -332,6 +351,25 @@ static void change_everywhere(Mutation *m, const Tensor *example) {
         for (int axis = 0; axis < shape.rank && dtype == old; axis++)
             shape.dims[axis] = shape.dims[axis] == from ? to : shape.dims[axis];
         *x = remake(m, *x, (*x)->dtype == old ? dtype : (*x)->dtype, &shape);
+    }
+}
+
+/* Empties every tensor that has one size, and makes another of its sizes huge. That costs no memory, so
+ * it finds loops and scratch that go by the dimensions. */
+static void hollow_out(Mutation *m, const Shape *example) {
+    int64_t emptied = example->dims[pick(&m->rng, (size_t)example->rank)];
+    int64_t swollen = example->dims[pick(&m->rng, (size_t)example->rank)],
+            huge = 1L << (30 + pick(&m->rng, 6));
+    for (int k = 0; k < m->graph->initializer_count; k++) {
+        Tensor **x = (Tensor **)&m->graph->initializers[k].tensor;
+        Shape shape = (*x)->shape;
+        bool empty = false;
+        for (int axis = 0; axis < shape.rank; axis++) {
+            bool empties = shape.dims[axis] == emptied && (emptied != swollen || !empty);
+            shape.dims[axis] = empties ? 0 : shape.dims[axis] == swollen ? huge : shape.dims[axis];
+            empty |= empties;
+        }
+        *x = remake(m, *x, (*x)->dtype, &shape);
     }
 }
 
@@ -359,8 +397,10 @@ static void change_something(Mutation *m) {
         constant->tensor = change_tensor(m, constant->tensor);
     else if (how < 19 && constant)
         change_everywhere(m, constant->tensor);
+    else if (how < 21 && constant)
+        hollow_out(m, &constant->tensor->shape);
     else
-        change_node(m, (int)pick(&m->rng, (size_t)graph->node_count));
+        change_some_node(m);
 }
 
 void mutate_model(Bytes input, uint64_t seed, Text *output) {

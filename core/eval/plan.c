@@ -161,6 +161,11 @@ static Status scope_find(const Scope *scope, const char *name, int *slot) {
     return found >= 0 ? OK : INVALID(scope->planner->cx, "nothing defines '%s'", name);
 }
 
+/* Whether the name is an input of a function that its call leaves out. */
+static bool scope_omits(const Scope *scope, const char *name) {
+    return table_get_name(&scope->slots, name) == 0;
+}
+
 /* The node with the caller's values in place of its references; those without a value are dropped. */
 static Status resolve_references(const Scope *scope, const Node *node, const Node **resolved) {
     Ctx *cx = scope->planner->cx;
@@ -240,6 +245,17 @@ static Status plan_bodies(const Scope *scope, const Names *outer_names, Step *st
     return OK;
 }
 
+/* Holds the node to its row with the inputs that it really gets: a call may have omitted some. */
+static Status check_bound_node(Ctx *cx, const Step *step) {
+    CTX_SCOPE(cx);
+    Node bound = *step->node;
+    const char **names = ctx_scratch(cx, (size_t)bound.input_count, sizeof(char *));
+    NEED(cx, bound.inputs = names);
+    for (int k = 0; k < bound.input_count; k++)
+        names[k] = step->inputs[k] >= 0 ? step->node->inputs[k] : "";
+    return op_check_node(step->def, &bound, &cx->err);
+}
+
 static Status bind_operator(const Scope *scope, Step *step) {
     Planner *planner = scope->planner;
     Ctx *cx = planner->cx;
@@ -258,8 +274,7 @@ static Status bind_operator(const Scope *scope, Step *step) {
     if (function >= 0)
         return inline_call(scope, &planner->model->functions[function], step);
     step->def = planner_find_op(planner, node, step->opset);
-    Status status = step->def ? op_check_node(step->def, node, &cx->err)
-                              : planner_note_missing(planner, node, step->opset);
+    Status status = step->def ? check_bound_node(cx, step) : planner_note_missing(planner, node, step->opset);
     if (status == ERR_INVALID && (planner->flags & PLAN_ALLOW_UNKNOWN))
         step->def = NULL;
     else
@@ -330,7 +345,8 @@ static Status bind_sources(Scope *scope, const Graph *graph) {
 }
 
 /* A name that one branch reads from outside may be defined afresh by the other. */
-static Status bind_outer_values(Scope *scope, const Graph *graph, const Names *outer_names) {
+static Status bind_outer_values(Scope *scope, const Scope *outer, const Graph *graph,
+                                const Names *outer_names) {
     Ctx *cx = scope->planner->cx;
     const Node holder = {.attrs = &(Attr){.kind = ATTR_GRAPH, .graph = graph}, .attr_count = 1};
     CLEANUP(vec_free) Names read = {0};
@@ -343,7 +359,7 @@ static Status bind_outer_values(Scope *scope, const Graph *graph, const Names *o
         int slot;
         TRY(builder_add_slot(scope->builder, (Slot){SLOT_INPUT, *name, scope->path}, &slot));
         if (table_get_name(&wanted, *name) >= 0)
-            TRY(scope_name(scope, *name, slot));
+            TRY(scope_name(scope, *name, scope_omits(outer, *name) ? -1 : slot));
     }
     return OK;
 }
@@ -355,7 +371,7 @@ static Status plan_graph(const Scope *outer, const Graph *graph, const Names *ou
     Scope scope = {outer->planner,  &builder, outer->opsets,   outer->caller,
                    outer->function, "",       outer->depth + 1};
     TRY(bind_sources(&scope, graph));
-    TRY(bind_outer_values(&scope, graph, outer_names));
+    TRY(bind_outer_values(&scope, outer, graph, outer_names));
     TRY(bind_nodes(&scope, graph));
     for (int k = 0; k < graph->output_count; k++) {
         PlanOutput output = {&graph->outputs[k]};

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx import AttributeProto, helper, numpy_helper
+
 from support import (
     declare,
     evaluate,

@@ -13,6 +13,7 @@ import onnx
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from onnx import TensorProto, helper, numpy_helper
+
 from support import MODELS, ROOT, evaluate, lockstep, make_model, refusal, report, save_model
 
 node = helper.make_node

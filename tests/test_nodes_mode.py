@@ -5,8 +5,9 @@ import random
 import numpy as np
 import onnx
 import pytest
-from inference import measure
 from onnx import helper, numpy_helper
+
+from inference import measure
 from support import MODELS, make_model, refusal, report, save_arrays, save_model
 from test_control_flow import CASES, if_model, loop_model, nested_model
 from test_model_files import external_model

@@ -41,12 +41,8 @@ def tokens(repository, count):
 
 def picture():
     """Smooth shapes with some noise, in the range of a normalised photograph."""
-    y, x = torch.meshgrid(
-        torch.linspace(-3, 3, 224), torch.linspace(-3, 3, 224), indexing="ij"
-    )
-    planes = torch.stack(
-        [torch.sin(x * y), torch.cos(x * x + y * y), torch.tanh(x - y)]
-    )
+    y, x = torch.meshgrid(torch.linspace(-3, 3, 224), torch.linspace(-3, 3, 224), indexing="ij")
+    planes = torch.stack([torch.sin(x * y), torch.cos(x * x + y * y), torch.tanh(x - y)])
     return (planes + 0.1 * torch.randn(planes.shape))[None]
 
 
@@ -67,9 +63,7 @@ def export(folder, model, function, inputs, outputs):
 
 def minilm(folder):
     repository = "Xenova/all-MiniLM-L6-v2"
-    shutil.copyfile(
-        hf_hub_download(repository, "onnx/model.onnx"), folder / "model.onnx"
-    )
+    shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), folder / "model.onnx")
     ids = tokens("sentence-transformers/all-MiniLM-L6-v2", 128)["input_ids"].numpy()
     return {
         "input_ids": ids,
@@ -81,15 +75,9 @@ def minilm(folder):
 def piper(folder):
     """The scales are noise, length and the noise of durations: with both noises at 0 it is deterministic."""
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    shutil.copyfile(
-        hf_hub_download("rhasspy/piper-voices", voice), folder / "model.onnx"
-    )
-    config = json.loads(
-        Path(hf_hub_download("rhasspy/piper-voices", voice + ".json")).read_text()
-    )
-    phonemes = (
-        "^_" + "".join(f"{phoneme}_" for phoneme in "h\u0259lo\u028a w\u025cld") + "$"
-    )
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", voice), folder / "model.onnx")
+    config = json.loads(Path(hf_hub_download("rhasspy/piper-voices", voice + ".json")).read_text())
+    phonemes = "^_" + "".join(f"{phoneme}_" for phoneme in "h\u0259lo\u028a w\u025cld") + "$"
     ids = np.array([[config["phoneme_id_map"][phoneme][0] for phoneme in phonemes]])
     return {
         "input": ids,
@@ -126,9 +114,7 @@ def gpt2(folder):
     )
 
     def flatten(cache):
-        return [
-            tensor for layer in cache.layers for tensor in (layer.keys, layer.values)
-        ]
+        return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
 
     def step(model, input_ids, attention_mask, *past):
         cache = transformers.DynamicCache()
@@ -143,22 +129,13 @@ def gpt2(folder):
         return result.logits, *flatten(result.past_key_values)
 
     past = flatten(model(ids[:, :-1], use_cache=True).past_key_values)
-    names = [
-        f"{layer}.{part}"
-        for layer in range(len(past) // 2)
-        for part in ("key", "value")
-    ]
+    names = [f"{layer}.{part}" for layer in range(len(past) // 2) for part in ("key", "value")]
     inputs = {
         "input_ids": ids[:, -1:].contiguous(),
         "attention_mask": torch.ones_like(ids),
     }
-    inputs |= {
-        f"past.{name}": tensor.contiguous()
-        for name, tensor in zip(names, past, strict=True)
-    }
-    return export(
-        folder, model, step, inputs, ["logits", *(f"present.{name}" for name in names)]
-    )
+    inputs |= {f"past.{name}": tensor.contiguous() for name, tensor in zip(names, past, strict=True)}
+    return export(folder, model, step, inputs, ["logits", *(f"present.{name}" for name in names)])
 
 
 def decode(model, source, target):
@@ -187,9 +164,7 @@ def whisper(folder):
     chirp = 0.3 * np.sin(2 * np.pi * 200 * seconds * (1 + seconds))
     extractor = transformers.AutoFeatureExtractor.from_pretrained(repository)
     inputs = {
-        "input_features": extractor(
-            chirp, sampling_rate=16000, return_tensors="pt"
-        ).input_features,
+        "input_features": extractor(chirp, sampling_rate=16000, return_tensors="pt").input_features,
         "decoder_input_ids": tokens(repository, 12)["input_ids"],
     }
     return export(
@@ -201,9 +176,7 @@ def whisper(folder):
     )
 
 
-MAKERS = {
-    maker.__name__: maker for maker in (minilm, piper, resnet50, vit, gpt2, t5, whisper)
-}
+MAKERS = {maker.__name__: maker for maker in (minilm, piper, resnet50, vit, gpt2, t5, whisper)}
 
 
 def main():
@@ -217,9 +190,7 @@ def main():
         torch.manual_seed(0)
         with torch.no_grad():
             inputs = MAKERS[name](folder)
-        np.savez(
-            folder / "inputs.npz", **inputs
-        )  # last, so that it marks a whole export
+        np.savez(folder / "inputs.npz", **inputs)  # last, so that it marks a whole export
 
 
 if __name__ == "__main__":

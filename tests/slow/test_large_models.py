@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+
 from service import Server
 from support import make_model, report, save_model
 from test_model_files import field_head
@@ -53,7 +54,11 @@ def folder(tmp_path_factory):
 
 
 def test_over_http(folder):
-    form = [f"-F{side}=@{folder / side / name}" for side in ("baseline", "candidate") for name in ("model.onnx", "weights.bin")]
+    form = [
+        f"-F{side}=@{folder / side / name}"
+        for side in ("baseline", "candidate")
+        for name in ("model.onnx", "weights.bin")
+    ]
     with Server(folder) as server:
         command = ["curl", "-sS", "--noproxy", "*", "--fail-with-body", *form, f"{server.url}/v1/runs?wait=600"]
         result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
@@ -72,8 +77,12 @@ def test_one_file_beyond_protobufs_limit(folder):
     heads = [weight_proto(k).SerializeToString() + field_head(9, LAYER_BYTES) for k in range(LAYERS)]
     heads = [field_head(5, len(head) + LAYER_BYTES) + head for head in heads]
     with (folder / "whole.onnx").open("wb") as out, (folder / "baseline" / "weights.bin").open("rb") as data:
-        out.write(model.SerializeToString() + field_head(7, len(graph) + sum(map(len, heads)) + LAYERS * LAYER_BYTES) + graph)
+        out.write(
+            model.SerializeToString() + field_head(7, len(graph) + sum(map(len, heads)) + LAYERS * LAYER_BYTES) + graph
+        )
         for head in heads:
             out.write(head + data.read(LAYER_BYTES))
-    result = report("compare", folder / "baseline" / "model.onnx", folder / "whole.onnx", "--memory-limit", "1G", status=0)
+    result = report(
+        "compare", folder / "baseline" / "model.onnx", folder / "whole.onnx", "--memory-limit", "1G", status=0
+    )
     assert result["verdict"] == "identical"

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+
 from inference import measure
 from support import lockstep, onnxruntime_outputs, report
 from trained import NAMES, trained_model

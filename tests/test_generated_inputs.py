@@ -130,6 +130,19 @@ def test_strings_come_from_the_vocabulary(tmp_path):
     assert set(generated(model(tmp_path / "m.onnx", "string[20] x", body))["x"]) == {"red", "green"}
 
 
+def test_each_column_gets_its_own_categories(tmp_path):
+    body = """all = Concat <axis = 1> (a, b)  one = Constant <value_int = 1> ()  two = Constant <value_int = 2> ()
+        p = Gather <axis = 1> (all, one)  y = ai.onnx.ml.OneHotEncoder <cats_int64s = [10, 20], zeros = 0> (p)
+        q = Gather <axis = 1> (all, two)  z = ai.onnx.ml.OneHotEncoder <cats_int64s = [300, 400], zeros = 0> (q)"""
+    values = generated(model(tmp_path / "m.onnx", "int64[30, 1] a, int64[30, 2] b", body))
+    assert [set(column) for column in values["b"].T] == [{10, 20}, {300, 400}]
+
+
+def test_thresholds_are_found_behind_a_scaler(tmp_path):
+    body = "s = ai.onnx.ml.Scaler <offset = [-9000.0], scale = [4.0]> (x) " + tree("BRANCH_LEQ").replace("(x)", "(s)")
+    assert set(generated(model(tmp_path / "m.onnx", "float[30, 6] x", body))["y"].flat) == {1, 9}
+
+
 def norm(epsilon):
     return f"""s = Constant <value_floats = [1.0, 2.0, 1.0, 3.0, 1.0, 2.0]> ()
                y = LayerNormalization <epsilon = {epsilon}> (x, s)"""

@@ -123,14 +123,25 @@ static double integer_draw(Filler *filler, const Tensor *x, size_t index) {
     return MIN(filler->low + floor(span * rng_uniform(&filler->rng)), filler->high);
 }
 
+/* One of this element's own feature, if that has any. */
+static const Category *category_draw(Filler *filler, const Tensor *x, size_t index) {
+    const Category *all = filler->usage->categories.items, *chosen = NULL;
+    size_t count = filler->usage->categories.count, seen = 0;
+    const Category *any = &all[draw_below(filler, count)];
+    for (size_t c = 0; any->feature >= 0 && c < count; c++)
+        if (all[c].feature == (int64_t)(index % row_length(x)) && draw_below(filler, ++seen) == 0)
+            chosen = &all[c];
+    return chosen ? chosen : any;
+}
+
 static Status strings_fill(Filler *filler, Tensor *x) {
     static const Str plain[] = {{"lock", 4}, {"Step", 4}, {"the", 3}, {"42", 2}, {"na\xc3\xafve", 6}};
     const Usage *usage = filler->usage;
     for (size_t i = 0; i < x->count; i++) {
         LOCAL_TEXT(text);
         for (int w = 0; w < (usage->is_text ? WORDS_IN_TEXT : 1); w++) {
-            Str word = usage->words.count ? usage->words.items[draw_below(filler, usage->words.count)]
-                                          : plain[draw_below(filler, COUNT_OF(plain))];
+            Str word = usage->categories.count ? category_draw(filler, x, i)->word
+                                               : plain[draw_below(filler, COUNT_OF(plain))];
             text_add(&text, w ? " " : "");
             text_append(&text, word.bytes, word.length);
         }
@@ -154,8 +165,8 @@ static void numbers_fill(Filler *filler, Tensor *x) {
             tensor_set(x, i, (double)i / (real ? (double)x->count : 1));
         else if (!random)
             tensor_set(x, i, filler->fill == FILL_ONES);
-        else if (usage->numbers.count && !filler->ranged && !real)
-            lane_store(LANE_I64, &usage->numbers.items[draw_below(filler, usage->numbers.count)], x->dtype,
+        else if (usage->categories.count && !filler->ranged)
+            lane_store(LANE_I64, &category_draw(filler, x, i)->number, x->dtype,
                        (char *)x->data + i * dtype_size(x->dtype), 1);
         else
             tensor_set(x, i, real ? float_draw(filler, x, i) : integer_draw(filler, x, i));
@@ -188,15 +199,15 @@ static Status map_fill(Filler *filler, const Type *type, Value **value) {
     static const Str plain[MAP_ENTRIES] = {{"a", 1}, {"b", 1}, {"c", 1}, {"d", 1}};
     const Usage *usage = filler->usage;
     bool words = type->dtype == DT_STRING;
-    size_t known = words ? usage->words.count : usage->numbers.count;
+    size_t known = usage->categories.count;
     Tensor *keys = tensor_new(filler->cx, type->dtype, SHAPE((int64_t)(known ? known : MAP_ENTRIES))),
            *values;
     NEED(filler->cx, keys);
     LOCAL_TABLE(seen);
     size_t count = 0;
     for (size_t i = 0; i < keys->count; i++) {
-        Str word = !words ? (Str){"", 0} : known ? usage->words.items[i] : plain[i];
-        int64_t number = words ? 0 : known ? usage->numbers.items[i] : (int64_t)i;
+        Str word = !words ? (Str){"", 0} : known ? usage->categories.items[i].word : plain[i];
+        int64_t number = words ? 0 : known ? usage->categories.items[i].number : (int64_t)i;
         uint64_t hash = hash_bytes(word.bytes, word.length, (uint64_t)number);
         if (table_get(&seen, hash) >= 0)
             continue;

@@ -5,7 +5,13 @@
 
 #include "base/checked.h"
 
-enum { MOST_THRESHOLDS = 1 << 16, MOST_WORDS = 1 << 12, ANY_INPUT = -1, LAST_AXIS = -1, BY_ATTRIBUTE = 100 };
+enum {
+    MOST_THRESHOLDS = 1 << 16,
+    MOST_CATEGORIES = 1 << 12,
+    ANY_INPUT = -1,
+    LAST_AXIS = -1,
+    BY_ATTRIBUTE = 100
+};
 
 /* How much of the input a value still is. Later ones imply the earlier. */
 typedef enum Kinship { STRANGER, DERIVED, SAME_VALUES, SAME_LAYOUT } Kinship;
@@ -13,6 +19,9 @@ typedef enum Kinship { STRANGER, DERIVED, SAME_VALUES, SAME_LAYOUT } Kinship;
 typedef struct Trail {
     Kinship kinship;
     int64_t offset; /* added to the input's values on the way */
+    enum { COLUMNS_LOST, COLUMNS_FROM, COLUMN_ONLY } columns;
+    int64_t column;     /* where the input's columns start in the value, or the one that the value is */
+    const Node *scaler; /* that it has passed through; may be NULL */
 } Trail;
 
 typedef struct Study {
@@ -74,15 +83,25 @@ static const struct {
     int input;
     Kinship kinship;
 } carriers[] = {
-    {"Identity", 0, SAME_LAYOUT},  {"Cast", 0, SAME_LAYOUT},
-    {"CastLike", 0, SAME_LAYOUT},  {"Reshape", 0, SAME_VALUES},
-    {"Flatten", 0, SAME_VALUES},   {"Squeeze", 0, SAME_VALUES},
-    {"Unsqueeze", 0, SAME_VALUES}, {"Transpose", 0, SAME_VALUES},
-    {"Expand", 0, SAME_VALUES},    {"Tile", 0, SAME_VALUES},
-    {"Slice", 0, SAME_VALUES},     {"Split", 0, SAME_VALUES},
-    {"Gather", 0, SAME_VALUES},    {"Concat", ANY_INPUT, SAME_VALUES},
-    {"Where", 1, SAME_VALUES},     {"Where", 2, SAME_VALUES},
-    {"Pad", 0, SAME_VALUES},       {"Clip", 0, SAME_VALUES},
+    {"Identity", 0, SAME_LAYOUT},
+    {"Cast", 0, SAME_LAYOUT},
+    {"CastLike", 0, SAME_LAYOUT},
+    {"Reshape", 0, SAME_VALUES},
+    {"Flatten", 0, SAME_VALUES},
+    {"Squeeze", 0, SAME_VALUES},
+    {"Unsqueeze", 0, SAME_VALUES},
+    {"Transpose", 0, SAME_VALUES},
+    {"Expand", 0, SAME_VALUES},
+    {"Tile", 0, SAME_VALUES},
+    {"Slice", 0, SAME_VALUES},
+    {"Split", 0, SAME_VALUES},
+    {"Gather", 0, SAME_VALUES},
+    {"Concat", ANY_INPUT, SAME_VALUES},
+    {"Where", 1, SAME_VALUES},
+    {"Where", 2, SAME_VALUES},
+    {"Pad", 0, SAME_VALUES},
+    {"Clip", 0, SAME_VALUES},
+    {"ArrayFeatureExtractor", 0, SAME_VALUES},
 };
 
 bool name_has(const char *name, const char *word) {
@@ -91,8 +110,7 @@ bool name_has(const char *name, const char *word) {
 
 void usage_free(Usage *usage) {
     vec_free(&usage->thresholds);
-    vec_free(&usage->words);
-    vec_free(&usage->numbers);
+    vec_free(&usage->categories);
 }
 
 static bool is_op(const Step *step, const char *op_type) {
@@ -162,7 +180,14 @@ static Status threshold_add(const Study *study, int64_t feature, double value) {
     return vec_push(&study->usage->thresholds, ((Threshold){feature, value}), &study->cx->err);
 }
 
-static Status trees_note(const Study *study, const Node *node, Kinship kinship) {
+static double scaler_term(const Node *scaler, const char *name, int64_t feature, double fallback) {
+    const Attr *attr = scaler ? node_attr(scaler, name) : NULL;
+    if (!attr || attr->kind != ATTR_FLOATS || !attr->count)
+        return fallback;
+    return attr->floats[feature >= 0 && (size_t)feature < attr->count ? feature : 0];
+}
+
+static Status trees_note(const Study *study, const Node *node, Trail trail) {
     const Attr *features = node_attr(node, "nodes_featureids"), *modes = node_attr(node, "nodes_modes");
     const Attr *missing = node_attr(node, "nodes_missing_value_tracks_true"), *splits = NULL;
     static const char *const split_names[] = {"nodes_values", "nodes_values_as_tensor", "nodes_splits"};
@@ -182,26 +207,35 @@ static Status trees_note(const Study *study, const Node *node, Kinship kinship) 
             continue;
         study->usage->takes_nan |=
             missing && missing->kind == ATTR_INTS && i < missing->count && missing->ints[i];
-        TRY(threshold_add(study, kinship == SAME_LAYOUT ? MAX(features->ints[i], -1) : -1,
-                          tensor ? tensor_get(tensor, i) : splits->floats[i]));
+        int64_t feature = features->ints[i];
+        double split = tensor ? tensor_get(tensor, i) : splits->floats[i];
+        if (feature < 0 || feature > INT32_MAX || (trail.columns == COLUMNS_FROM && feature < trail.column))
+            continue;
+        split = split / scaler_term(trail.scaler, "scale", feature, 1) +
+                scaler_term(trail.scaler, "offset", feature, 0);
+        TRY(threshold_add(study, trail.columns == COLUMNS_FROM ? feature - trail.column : -1, split));
     }
     return OK;
 }
 
-static Status vocabulary_note(const Study *study, const Node *node) {
+static Status vocabulary_note(const Study *study, const Node *node, Trail trail) {
     static const char *const names[] = {"pool_strings",    "cats_strings",      "keys_strings",
                                         "classes_strings", "string_vocabulary", "cats_int64s",
                                         "keys_int64s",     "int64_vocabulary"};
     Usage *usage = study->usage;
     for (size_t n = 0; n < COUNT_OF(names); n++) {
         const Attr *attr = node_attr(node, names[n]);
-        for (size_t i = 0; attr && i < MIN(attr->count, (size_t)MOST_WORDS); i++) {
+        if (!attr || attr->kind != (study->type->dtype == DT_STRING ? ATTR_STRINGS : ATTR_INTS))
+            continue;
+        for (size_t i = 0; i < attr->count && usage->categories.count < MOST_CATEGORIES; i++) {
+            Category category = {trail.columns == COLUMN_ONLY ? trail.column : -1, {"", 0}};
             if (attr->kind == ATTR_STRINGS)
-                TRY(vec_push(&usage->words, attr->strings[i], &study->cx->err));
-            if (attr->kind == ATTR_INTS)
-                TRY(vec_push(&usage->numbers, attr->ints[i], &study->cx->err));
+                category.word = attr->strings[i];
+            else
+                category.number = attr->ints[i];
+            TRY(vec_push(&usage->categories, category, &study->cx->err));
         }
-        usage->is_text |= attr && n == 0;
+        usage->is_text |= n == 0;
     }
     return OK;
 }
@@ -227,7 +261,7 @@ static Status reading_note(const Study *study, const Step *step, int input, Trai
     for (size_t u = 0; u < COUNT_OF(uses); u++)
         if (counting && uses[u].input == input && is_op(step, uses[u].op_type))
             use_note(study, step, &uses[u], trail);
-    TRY(vocabulary_note(study, step->node));
+    TRY(vocabulary_note(study, step->node, trail));
     study->usage->convolved |=
         input == 0 && !counting && (name_has(op_type, "Conv") || name_has(op_type, "Pool"));
     if (trail.kinship == DERIVED || trail.offset)
@@ -235,7 +269,7 @@ static Status reading_note(const Study *study, const Step *step, int input, Trai
     if (input == 0 && trail.kinship == SAME_LAYOUT)
         sizes_note(study, step);
     if (name_has(op_type, "TreeEnsemble"))
-        return trees_note(study, step->node, trail.kinship);
+        return trees_note(study, step->node, trail);
     double number;
     bool against_scalar = input < 2 && scalar_operand(study, step, 1 - input, &number);
     /* 1 - x, and x as a boolean, are what models do with a mask. */
@@ -246,11 +280,46 @@ static Status reading_note(const Study *study, const Step *step, int input, Trai
     return compares && against_scalar ? threshold_add(study, -1, number) : OK;
 }
 
+/* Pipelines join their inputs into one table, and pick columns from it for each encoder. */
+static Trail columns_follow(const Study *study, const Step *step, int input, Trail trail) {
+    const Shape *own = &study->type->shape;
+    int64_t axis = is_op(step, "ArrayFeatureExtractor") ? -1 : int_attr(step, "axis", 0);
+    bool by_column = own->rank == 2 && (axis == 1 || axis == -1);
+    double picked;
+    if (trail.columns != COLUMNS_FROM || trail.kinship == SAME_LAYOUT || is_op(step, "Cast"))
+        return trail;
+    if (by_column && is_op(step, "Concat")) {
+        for (int k = 0; k < input && trail.columns; k++) {
+            const Value *part = operand(study, step, k);
+            int64_t width = part && part->shape.rank == 2 ? part->shape.dims[1] : -1;
+            trail.columns =
+                width >= 0 && width < INT32_MAX && trail.column < INT32_MAX ? COLUMNS_FROM : COLUMNS_LOST;
+            trail.column += trail.columns ? width : 0;
+        }
+        return trail;
+    }
+    bool picks = is_op(step, "Gather") || is_op(step, "ArrayFeatureExtractor");
+    trail.columns = by_column && picks && scalar_operand(study, step, 1, &picked) && picked >= 0
+                        ? COLUMN_ONLY
+                        : COLUMNS_LOST;
+    if (!trail.columns)
+        return trail;
+    trail.column = (int64_t)picked - trail.column;
+    return trail.column < 0 || (dim_known(own->dims[1]) && trail.column >= own->dims[1]) ? (Trail){STRANGER}
+                                                                                         : trail;
+}
+
 static Trail trail_through(const Study *study, const Step *step, int input, Trail trail) {
+    if (is_op(step, "Scaler") && !trail.scaler) {
+        trail.scaler = step->node;
+        return trail;
+    }
     for (size_t c = 0; c < COUNT_OF(carriers); c++)
         if ((carriers[c].input == input || carriers[c].input == ANY_INPUT) &&
-            is_op(step, carriers[c].op_type))
-            return (Trail){MIN(trail.kinship, carriers[c].kinship), trail.offset};
+            is_op(step, carriers[c].op_type)) {
+            trail.kinship = MIN(trail.kinship, carriers[c].kinship);
+            return columns_follow(study, step, input, trail);
+        }
     double number;
     if (dtype_in(study->type->dtype, TYPES_INTEGER) && is_op(step, "Add") && input < 2 &&
         scalar_operand(study, step, 1 - input, &number) && llabs(trail.offset) < INT32_MAX)
@@ -334,7 +403,7 @@ Status usage_study(Ctx *cx, const Plan *plan, Value *const *known, int input, Us
                    usage, slot->type};
     NEED(cx, study.trails);
     memset(study.trails, 0, (size_t)plan->slot_count * sizeof(Trail));
-    study.trails[plan->inputs[input]].kinship = SAME_LAYOUT;
+    study.trails[plan->inputs[input]] = (Trail){SAME_LAYOUT, .columns = COLUMNS_FROM};
     TRY(study_run(&study));
     Role named = role_by_name(slot->name, slot->type);
     usage->role = MAX(usage->role, named);

@@ -12,6 +12,13 @@ typedef struct Threshold {
     double value;
 } Threshold;
 
+/* A string or an integer that the model knows. */
+typedef struct Category {
+    int64_t feature; /* as for a threshold */
+    Str word;
+    int64_t number;
+} Category;
+
 /* A zeroed Usage knows nothing. */
 typedef struct Usage {
     Role role;
@@ -22,8 +29,7 @@ typedef struct Usage {
     bool doubtful;           /* it becomes an index, by arithmetic that we do not follow */
     bool like_mask, is_text, in_trees, takes_nan;
     VEC(Threshold) thresholds;
-    VEC(Str) words;       /* strings that the model knows */
-    VEC(int64_t) numbers; /* and integer categories */
+    VEC(Category) categories;
 } Usage;
 
 void usage_free(Usage *usage);

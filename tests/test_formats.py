@@ -202,6 +202,12 @@ def test_a_bomb_is_refused_before_it_is_unpacked(tmp_path):
     assert "bomb" in refusal("trace", MODEL, "--inputs", write(tmp_path / "in.npz", bytes(content)))
 
 
+@pytest.mark.parametrize("path", ["../weights.bin", "/weights.bin", "a/../../weights.bin"])
+def test_a_model_archive_may_not_lead_outside(tmp_path, path):
+    archive = write(tmp_path / "model.zip", zipped({"model.onnx": MODEL.read_bytes(), path: b"1234"}))
+    assert "leads outside the archive" in refusal("trace", archive)
+
+
 def test_conversions_are_noted(tmp_path):
     result = check(save_arrays(tmp_path / "in.npz", {"x": X.astype(np.float64), "ids": IDS.astype(np.int32)}))
     assert result["warnings"] == [

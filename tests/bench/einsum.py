@@ -9,7 +9,7 @@ import timeit
 import measure
 
 CASES = [("abc,cd->abd", 30), ("abc,cd->abd", 100), ("bsnh,btnh->bnts", 32), ("bac,cd,def->ebc", 30)]
-NUMBER, REPEAT = 5, 10
+NUMBER, REPEAT = 1, 200  # single calls, so that the best has run undisturbed
 
 
 def time_peer(peer, equation, size, threads):

@@ -42,5 +42,4 @@ lockstep = executable('lockstep', program_sources, dependencies: program_deps, i
 custom_target('manual', output: 'lockstep.1', command: [lockstep, 'help', '--man'], capture: true,
               install: true, install_dir: get_option('mandir') / 'man1')
 
-subdir('deploy')
 subdir('tests')

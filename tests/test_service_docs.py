@@ -8,6 +8,7 @@ import signal
 import subprocess
 from xml.etree import ElementTree
 
+import onnx
 import pytest
 import yaml
 
@@ -48,11 +49,24 @@ def test_every_example_runs(fresh, page):
     bash(fresh, script.replace("# fails", "&& exit 9 || [[ $? == 22 || $? == 1 ]]"))
 
 
-def test_no_example_of_these_pages_escapes_the_test():
-    for page in PAGES:
-        examples = r"^\s*(?:\w+=\$\()?curl "
-        text = (ROOT / "docs" / page).read_text()
-        assert re.findall(examples, text, re.M) == re.findall(examples, "".join(blocks(page, "sh")), re.M)
+def curl_commands(text):
+    return re.findall(r"^ *(?:\w+=\$\()?curl (?:.*\\\n)*.*", text, re.M)
+
+
+def test_every_other_curl_example_runs(fresh, tmp_path):
+    for folder, name in (("old", "baseline.onnx"), ("new", "candidate.onnx")):
+        (tmp_path / folder).mkdir()
+        external = {"save_as_external_data": True, "location": "model.onnx.data"}
+        onnx.save(onnx.load(EXAMPLE / name), tmp_path / folder / "model.onnx", **external)
+        shutil.make_archive(tmp_path / folder, "zip", tmp_path / folder)
+    covered = curl_commands("".join(block for page in PAGES for block in blocks(page, "sh")))
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    others = [command for page in pages for command in curl_commands(page.read_text()) if command not in covered]
+    for command in others:
+        assert "localhost:8080/v1/runs" in command
+        bash(fresh, command.replace("localhost:8080", fresh.url.removeprefix("http://")))
+    runs = [fresh.get(f"/v1/runs/{run['id']}", wait=60).json() for run in fresh.get("/v1/runs").json()["runs"]]
+    assert others and [run["state"] for run in runs] == ["done"] * len(others)
 
 
 def test_the_wrappers(fresh, tmp_path):

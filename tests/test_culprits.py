@@ -134,6 +134,13 @@ def test_a_fault_that_is_masked_does_not_reach_the_output(tmp_path):
     assert (run["verdict"], culprit["cause"], culprit["reaches_output"]) == ("identical", "attribute", False)
 
 
+def test_a_mask_does_not_hide_that_a_fault_reaches_the_output(tmp_path):
+    body = "h = MatMul (x, w)  m = Add (h, mask)  y = Softmax (m)"
+    mask = np.where(np.arange(32) < 20, 0, np.finfo(np.float32).min).astype(np.float32)
+    run = compare(tmp_path, *(build(body, {"w": w, "mask": mask}) for w in (W, V)), status=1)
+    assert [(names(c["candidate"]), c["reaches_output"]) for c in run["culprits"]] == [(["h"], True)]
+
+
 def test_a_transposition_is_a_layout_inside_and_a_fault_at_the_output(tmp_path):
     baseline = build("h = MatMul (x, w)  y = Tanh (h)", {"w": W})
     inside = "t = Transpose (x)  h = MatMul (wt, t)  r = Tanh (h)"

@@ -1,5 +1,7 @@
 #include "blame/baseline.h"
 
+#include "compare/elements.h"
+
 /* Lists of look-alikes are searched only so far, which keeps matching linear. */
 enum { LONGEST_CHAIN = 16, QUANTISATION_REACH = 4 };
 
@@ -25,8 +27,10 @@ static Status find_by_key(Baseline *baseline, Value *value, uint64_t key, int *s
          tried++, *slot = baseline->known[*slot].next_key) {
         CTX_SCOPE(baseline->cx);
         Value *held;
+        if (baseline->known[*slot].dropped)
+            continue;
         TRY(store_get(baseline->store, *slot, &held));
-        if (value_identical(held, value))
+        if (elements_identical(baseline->cx, held, value))
             return OK;
     }
     *slot = -1;
@@ -57,11 +61,13 @@ static Status baseline_record(Baseline *baseline, int slot, Value *value, int co
     int same;
     TRY(find_by_key(baseline, value, key, &same));
     if (same >= 0) {
-        *known = (Known){same, baseline->known[same].next_same, -1, .coarse = coarse};
+        *known = (Known){same, baseline->known[same].next_same, -1, .coarse = coarse, .spare = known->spare};
+        baseline->known[same].spare &= known->spare;
         baseline->known[same].next_same = slot;
         baseline->sketches[slot] = baseline->sketches[same];
     } else {
-        *known = (Known){slot, -1, table_get(&baseline->by_content, key), .coarse = coarse};
+        *known =
+            (Known){slot, -1, table_get(&baseline->by_content, key), .coarse = coarse, .spare = known->spare};
         TRY(table_set(&baseline->by_content, key, slot, &cx->err));
         TRY(sketch_take(cx, value, &baseline->sketches[slot]));
     }
@@ -115,6 +121,20 @@ static uint64_t step_key(const Step *step, const int *inputs) {
     return hash_bytes(inputs, (size_t)step->input_count * sizeof(int), key);
 }
 
+/* Small values stay, since equal ones are common and must be told to be so. */
+static void drop_spare_inputs(Baseline *baseline, int index) {
+    enum { SMALL_COUNT = 4096 };
+    EACH_INPUT (input, &baseline->plan->steps[index]) {
+        const Slot *slot = &baseline->plan->slots[input];
+        Known *known = &baseline->known[input];
+        if (known->spare && slot->readers[slot->reader_count - 1] == index &&
+            baseline->sketches[input].count > SMALL_COUNT) {
+            known->dropped = true;
+            store_forget(baseline->store, input);
+        }
+    }
+}
+
 Status baseline_step(Baseline *baseline, int index) {
     Ctx *cx = baseline->cx;
     CTX_SCOPE(cx);
@@ -131,6 +151,7 @@ Status baseline_step(Baseline *baseline, int index) {
     TRY(store_run(baseline->store, step, &outputs));
     EACH_OUTPUT (slot, step)
         TRY(baseline_record(baseline, slot, outputs[slot_at], coarse));
+    drop_spare_inputs(baseline, index);
     uint64_t key = step_key(step, inputs);
     baseline->next_twin[index] = table_get(&baseline->by_step, key);
     return table_set(&baseline->by_step, key, index, &cx->err);

@@ -11,6 +11,8 @@ typedef struct Known {
     int next_key;  /* the previous distinct value with this content key, or -1 */
     int root;      /* the first slot with these values in any shape, order or width */
     int coarse;    /* for how many more steps a quantisation's error is expected to show */
+    bool spare;    /* set before it is computed: its value need not be kept after its last reader */
+    bool dropped;
 } Known;
 
 typedef struct Baseline {

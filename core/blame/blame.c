@@ -26,7 +26,7 @@ static Status run_baseline(Search *search) {
     Ctx *cx = search->cx;
     const Comparison *comparison = search->comparison;
     const Plan *plan = comparison->baseline;
-    TRY(baseline_open(&search->baseline, cx, plan, comparison->baseline_inputs, store_budget(cx) / 4 * 3));
+
     for (int index = 0; index < plan->step_count; index++) {
         comparison->tell(comparison->listener, "baseline", (double)index / plan->step_count);
         TRY(baseline_step(&search->baseline, index));
@@ -82,9 +82,11 @@ static Status trace_reach(Search *search, const Free *free, Culprit *culprit) {
     for (int slot = culprit->candidate.slot; slot < plan->slot_count && !culprit->reaches_output; slot++) {
         const Metrics *metrics = free[slot].metrics;
         const Link *link = &search->links[slot];
-        double noise = fmin(dtype_tolerance(link->dtype), culprit->local_error / 1000);
-        bool agrees = metrics && link_matched(link) && !metrics->dnan && metrics->l2 <= noise &&
-                      free[slot].side && shape_equal(&free[slot].side->shape, &link->shape);
+        /* Not by the relative L2 error, which a mask swamps. */
+        double noise = fmin(dtype_tolerance(link->dtype), culprit->local_error / 1000) *
+                       fmax(link->sketch.highest, -link->sketch.lowest);
+        bool agrees = metrics && link_matched(link) && !metrics->dnan && metrics->abs <= noise &&
+                      shape_equal(&free[slot].side->shape, &link->shape);
         if (!reached[slot] || (agrees && slot != culprit->candidate.slot))
             continue;
         culprit->reaches_output = plan->slots[slot].is_output;
@@ -127,12 +129,17 @@ static Status conclude(Search *search, const Pairs *pairs, const Free *free, boo
 
 Status blame_compare(Ctx *cx, const Comparison *comparison, Findings *findings) {
     CLEANUP(search_close) Search search = {cx, comparison, findings, .plan = comparison->candidate};
+    TRY(baseline_open(&search.baseline, cx, comparison->baseline, comparison->baseline_inputs,
+                      store_budget(cx) / 4 * 3));
+    TRY(open_candidate(&search));
+    TRY(match_identical_sources(&search));
+    TRY(foresee_spare_results(&search));
     if (run_baseline(&search) != OK)
         return list_baseline_so_far(&search);
     Pairs pairs;
     Free *free = CTX_NEW(cx, Free, (size_t)search.plan->slot_count);
     NEED(cx, free);
-    TRY(open_candidate(&search));
+
     TRY(resync_run(&search));
     TRY(pairs_assign(&search, &pairs));
     Status status = free_run(&search, &pairs, free);

@@ -380,21 +380,37 @@ static Status match_input(Search *search, int slot, int base) {
     return link_substitute(search, &(Swap){slot, base, likeness.layout, got->shape}, MATCH_SIBLING);
 }
 
-Status match_sources(Search *search) {
-    const Plan *plan = search->plan;
-    for (int slot = 0; slot < plan->slot_count; slot++) {
+Status match_identical_sources(Search *search) {
+    for (int slot = 0; slot < search->plan->slot_count; slot++) {
         CTX_SCOPE(search->cx);
         Link *link = &search->links[slot];
         Value *value;
         int base;
+        if (link_matched(link))
+            continue;
         *link = UNLINKED;
-        if (plan->slots[slot].producer >= 0)
+        if (search->plan->slots[slot].producer >= 0)
             continue;
         TRY(store_get(search->store, slot, &value));
         TRY(baseline_find_identical(&search->baseline, value, &base));
         *link = link_of_value(UNLINKED, value);
-        TRY(base >= 0 ? link_identical(search, slot, UNLINKED, base, MATCH_VALUE)
-                      : sketch_take(search->cx, value, &link->sketch));
+        if (base >= 0)
+            TRY(link_identical(search, slot, UNLINKED, base, MATCH_VALUE));
+    }
+    return OK;
+}
+
+/* An initializer may also be a result of the baseline's, folded. */
+Status match_sources(Search *search) {
+    const Plan *plan = search->plan;
+    TRY(match_identical_sources(search));
+    for (int slot = 0; slot < plan->slot_count; slot++) {
+        CTX_SCOPE(search->cx);
+        Value *value;
+        if (plan->slots[slot].producer >= 0 || link_matched(&search->links[slot]))
+            continue;
+        TRY(store_get(search->store, slot, &value));
+        TRY(sketch_take(search->cx, value, &search->links[slot].sketch));
     }
     for (int k = 0; k < plan->input_count; k++) {
         int paired = search->comparison->input_pairs[k];

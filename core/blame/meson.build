@@ -4,6 +4,7 @@ core_sources += files(
   'culprit.c',
   'difference.c',
   'explain.c',
+  'foresight.c',
   'free.c',
   'harm.c',
   'iteration.c',

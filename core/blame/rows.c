@@ -61,9 +61,13 @@ static Row row_of(const Lister *lister, int slot, const Side *base_side, const S
 static Status add_pair(Lister *lister, int slot, const Side *base_side, const Side *side) {
     Row row = row_of(lister, slot, base_side, side);
     const Link *link = &lister->search->links[slot];
-    if (base_side && link->exact && side->kind >= ROW_RESULT)
+    if (base_side && link->exact)
         NEED(lister->search->cx,
              row.local_metrics = metrics_of_equals(lister->search->cx, link->sketch.count));
+    else if (!side->step)
+        row.local_metrics = row.metrics;
+    row.charted = row.metrics && side->step && link_matched(link) &&
+                  (row.culprit || (lister->search->roles[slot].live && !link->sketch.masked));
     return add_row(lister, row);
 }
 
@@ -88,7 +92,11 @@ static Status add_outputs(Lister *lister) {
                    side_of_output(cx, base_plan, k, search->baseline.sides[base_plan->outputs[k].slot])};
         NEED(cx, row.baseline);
         if (other >= 0) {
+            const Link *link = &search->links[plan->outputs[other].slot];
             paired[other] = true;
+            row.local_metrics = link->local;
+            if (link->exact)
+                NEED(cx, row.local_metrics = metrics_of_equals(cx, link->sketch.count));
             NEED(cx, row.candidate =
                          side_of_output(cx, plan, other, lister->free[plan->outputs[other].slot].side));
         }

@@ -131,11 +131,15 @@ double dtype_tolerance(DType dtype);
 bool link_is_surplus(const Search *search, int slot, int base);
 
 /* match.c: links the initializers and inputs, or the results of a step whose inputs are done. */
+MUST_USE Status match_identical_sources(Search *search); /* may come before the baseline has run */
 MUST_USE Status match_sources(Search *search);
 MUST_USE Status match_step(Search *search, const Step *step);
 
 /* Whether an operand is the baseline's but for rounding. */
 MUST_USE Status match_operand(Search *search, int slot, int base, bool *agrees);
+
+/* foresight.c: sets `spare` in the baseline, before it runs. */
+MUST_USE Status foresee_spare_results(Search *search);
 
 /* resync.c: runs the candidate resynchronised, and records the culprits on the way. */
 MUST_USE Status resync_run(Search *search);

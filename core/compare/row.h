@@ -32,6 +32,7 @@ typedef struct Row {
     const Layout *layout;                   /* NULL unless the candidate's value is transposed */
     const char *note;                       /* how the two differ, in words; may be NULL */
     int culprit;                            /* its place among the report's culprits plus 1; 0 for none */
+    bool charted; /* its error says something of the model: it depends on the inputs, and no mask swamps it */
 } Row;
 
 typedef VEC(Row) RowVec;

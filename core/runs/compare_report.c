@@ -108,10 +108,7 @@ static double row_error(const Metrics *metrics) {
 }
 
 static bool is_profiled(const Row *row) {
-    return row->metrics && row->candidate->kind >= ROW_RESULT &&
-           (row->local_metrics || row->candidate->kind == ROW_OUTPUT) &&
-           (dtype_is_float(row->candidate->dtype) || row_error(row->metrics) > 0) && row->candidate->step &&
-           row->candidate->step->input_count;
+    return row->charted || (row->metrics && row->candidate->kind == ROW_OUTPUT);
 }
 
 /* Where there are too many rows to draw, each point is the worst of its neighbours. */

@@ -25,6 +25,7 @@ static Status measure_row(Ctx *cx, Store *baseline, Store *candidate, Row *row) 
         return OK;
     Metrics *metrics = CTX_NEW(cx, Metrics, 1);
     NEED(cx, row->metrics = metrics);
+    row->charted = row->candidate->kind == ROW_RESULT && dtype_is_float(got->dtype);
     return metrics_measure(cx, expected, got, metrics);
 }
 

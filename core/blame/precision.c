@@ -47,6 +47,10 @@ Status precision_explains(Inquiry *inquiry, bool *explains) {
         return OK;
     DType base_dtype = search->baseline.sides[inquiry->swap->base]->dtype;
     double rounding = MAX(rounding_distance(DT_F32), rounding_distance(base_dtype));
+    /* One step in full precision does not turn rounding into a gross error in a float. */
+    if (!bits && rounding < TOLERANCE_FLOAT32 && dtype_is_float(base_dtype) && error > 0.01 &&
+        inquiry->core.count == 1 && inquiry->base_core.count == 1)
+        return OK;
     Replay noisy = {true, .dither = rounding, .dither_bits = bits};
     TRY(stretches_replay(search, inquiry->stretches, inquiry->swap, &noisy, &distance));
     *explains = isfinite(distance) && error <= (bits ? 2.5 : 4) * distance;

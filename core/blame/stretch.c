@@ -287,8 +287,11 @@ Status stretches_replay(Search *search, const Stretches *stretches, const Swap *
     Player player = {search, replay, of_baseline ? search->baseline.plan : search->plan,
                      of_baseline ? search->baseline.store : search->store};
     *distance = INFINITY;
-    VEC_EACH (index, &stretch->steps) {
-        Status status = player_step(&player, &player.plan->steps[*index]);
+    /* With nothing changed, an unmatched end is still in the store. */
+    bool stored = !of_baseline && !replay->edited && !replay->value && !replay->widen &&
+                  !link_matched(&search->links[stretch->end]);
+    for (size_t k = 0; k < stretch->steps.count && !stored; k++) {
+        Status status = player_step(&player, &player.plan->steps[stretch->steps.items[k]]);
         if (status_is_refusal(status))
             return OK;
         TRY(status);

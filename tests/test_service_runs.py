@@ -170,7 +170,7 @@ def test_onnxruntime_runs_inside_the_sandbox(server):
     if local["state"] == "failed":
         pytest.skip(local["summary"])
     served = server.run(kind="check", model=BASELINE, inputs=INPUTS, against="onnxruntime")
-    assert served["passed"] and served["rows"] == local["rows"]
+    assert served["passed"] and served["rows"] == local["rows"], served["summary"]
 
 
 def test_blobs_are_stored_once(server):

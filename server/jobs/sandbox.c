@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <linux/landlock.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -140,6 +141,11 @@ static bool rule_add(int rules, const char *path, uint64_t rights) {
     return syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
 }
 
+static int object_allow(struct dl_phdr_info *object, size_t size, void *rules) {
+    (void)size;
+    return !rule_add(*(int *)rules, object->dlpi_name[0] ? object->dlpi_name : "/proc/self/exe", RIGHTS_READ);
+}
+
 static Status files_restrict(const char *writable, Error *err) {
     /* Versions 1, 2 and 3 know 13, 14 and 15 rights. */
     long version = landlock_version();
@@ -149,6 +155,8 @@ static Status files_restrict(const char *writable, Error *err) {
     bool made = rules >= 0 && rule_add(rules, writable, RIGHTS_WRITE & handled.handled_access_fs);
     for (size_t i = 0; made && i < COUNT_OF(readable); i++)
         made = rule_add(rules, readable[i], RIGHTS_READ);
+    /* A sanitizer reads the program and its libraries to name the functions in a trace. */
+    made = made && (!SANITIZED || dl_iterate_phdr(object_allow, &rules) == 0);
     if (!made || syscall(SYS_landlock_restrict_self, rules, 0) != 0)
         return FAIL(err, ERR_IO, "cannot apply Landlock: %s", strerror(errno));
     return OK;

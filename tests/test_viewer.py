@@ -11,10 +11,8 @@ from playwright.sync_api import expect
 
 from browser import chromium
 from faulty import HOSTILE, chain_pair
-from service import Server, server  # noqa: F401
+from service import Server
 from support import ROOT, lockstep, make_model, onnxruntime_outputs, save_arrays
-
-# ruff: noqa: F811
 
 expect.set_options(timeout=30_000)
 

@@ -175,7 +175,7 @@ export class Diff {
     const height = this.lineHeight();
     const first = Math.max(Math.floor(list.scrollTop / height) - SPARE_LINES, 0);
     const end = Math.min(Math.ceil((list.scrollTop + innerHeight) / height) + SPARE_LINES, lines.length);
-    this.sheet.style.setProperty("--count", String(lines.length));
+    this.sheet.style.height = `${lines.length * height}px`;
     if (listing.search && this.cursor < 0) this.cursor = lines.indexOf(this.selected);
     this.paintDetail();
     for (const [position, element] of drawn) {
@@ -188,7 +188,11 @@ export class Diff {
       const line = lines[position];
       if (typeof line === "number") listing.want(line);
       if (!drawn.has(position)) drawn.set(position, this.sheet.appendChild(this.drawLine(position)));
-      drawn.get(position)?.setAttribute("aria-selected", String(position === this.cursor));
+    }
+    const marked = this.sheet.querySelector("[aria-selected]"), current = drawn.get(this.cursor);
+    if (marked !== current) {
+      marked?.removeAttribute("aria-selected");
+      current?.setAttribute("aria-selected", "true");
     }
     list.setAttribute("aria-activedescendant", drawn.has(this.cursor) ? `line-${this.cursor}` : "");
     if (end === lines.length) listing.wantMore();
@@ -212,6 +216,7 @@ export class Diff {
     if (row === this.detailed) return;
     this.detailed = row;
     this.detail.hidden = row === -1;
+    this.element.classList.toggle("open", row !== -1);
     fill(this.detail, typeof row === "object" ? rowDetail(row, this.run, this.source, () => this.close()) : loading());
   }
 

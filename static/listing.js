@@ -53,7 +53,7 @@ export class Listing {
   /** @param {Set<number> | null} pinned null folds nothing */
   showAll(pinned) {
     this.search = null;
-    this.lines = pinned ? foldAgreeing(this.marks, pinned) : Array.from(this.marks, (_, index) => index);
+    this.lines = pinned ? foldAgreeing(this.marks, pinned) : [...Array(this.marks.length).keys()];
   }
 
   /** @param {Record<string, string>} query */

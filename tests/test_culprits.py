@@ -158,6 +158,16 @@ def test_a_fault_in_a_constant_branch(tmp_path):
     assert [(c["cause"], names(c["candidate"])) for c in run["culprits"]] == [("operator", ["s"])]
 
 
+def test_a_long_attribute_is_shown_where_it_differs(tmp_path):
+    pair = [build("y = Identity (x)", {}) for _ in range(2)]
+    for model, offset in zip(pair, (ONES, np.where(np.arange(32) == 20, 3, ONES)), strict=True):
+        node = helper.make_node("Scaler", ["x"], ["y"], "y", domain="ai.onnx.ml", offset=offset.tolist(), scale=ONES)
+        model.graph.node[0].CopyFrom(node)
+        model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
+    [culprit] = compare(tmp_path, *pair)["culprits"]
+    assert culprit["message"] == "Scaler 'y' has offset[20] 3, the baseline 1 (1 of 32 differ)."
+
+
 def test_a_fault_in_an_integer_result(tmp_path):
     body = "i = {} <axis = 1, keepdims = 0> (x)  g = Gather (w, i)  y = MatMul (g, v)"
     run = compare(tmp_path, *(build(body.format(op), {"w": W, "v": V}) for op in ("ArgMax", "ArgMin")))

@@ -109,9 +109,37 @@ static Status attribute_matters(Inquiry *inquiry, const Step *step, const Attr *
     return OK;
 }
 
+static Attr attr_item(const Attr *list, size_t index) {
+    if (list->kind == ATTR_FLOATS)
+        return (Attr){.kind = ATTR_FLOAT, .f = list->floats[index]};
+    return list->kind == ATTR_INTS ? (Attr){.kind = ATTR_INT, .i = list->ints[index]}
+                                   : (Attr){.kind = ATTR_STRING, .s = list->strings[index]};
+}
+
+/* A long list is cut short when shown, which may hide the difference. */
+static bool describe_list_items(const char *name, const Attr *ours, const Attr *theirs, Text *text) {
+    if (!ours || !theirs || ours->kind != theirs->kind || ours->kind < ATTR_FLOATS ||
+        ours->kind > ATTR_STRINGS || ours->count != theirs->count || ours->count <= 8)
+        return false;
+    size_t differing = 0;
+    for (size_t k = 0; k < ours->count; k++) {
+        Attr here = attr_item(ours, k), there = attr_item(theirs, k);
+        if (attr_equal(&here, &there) || differing++)
+            continue;
+        text_printf(text, " has %s[%zu] ", name, k);
+        attr_describe(&here, text);
+        text_add(text, ", the baseline ");
+        attr_describe(&there, text);
+    }
+    text_printf(text, " (%zu of %zu differ)", differing, ours->count);
+    return true;
+}
+
 void explain_attribute(Inquiry *inquiry, const char *name, const Attr *ours, const Attr *theirs) {
     Text *text = &inquiry->message;
     inquiry->culprit.attribute = name;
+    if (describe_list_items(name, ours, theirs, text))
+        return;
     text_printf(text, " has %s ", name);
     attr_describe(ours, text);
     text_add(text, ", the baseline ");

@@ -278,6 +278,7 @@ def test_a_constant_changed_inside_a_loop(tmp_path, count):
     assert culprit["cause"] == "weight"
     assert culprit["message"] == "Mul 'scaled' in y/body[0]: its constant 'rate' is 0.75, the baseline's is 0.5."
     assert len(run["rows"]) < 60
+    assert [weight["candidate"] for weight in run["weights"]["different"]] == ["rate"]
 
 
 def assert_reproduces(folder):

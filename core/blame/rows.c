@@ -67,7 +67,8 @@ static Status add_pair(Lister *lister, int slot, const Side *base_side, const Si
     else if (!side->step)
         row.local_metrics = row.metrics;
     row.charted = row.metrics && side->step && link_matched(link) &&
-                  (row.culprit || (lister->search->roles[slot].live && !link->sketch.masked));
+                  (row.culprit || (lister->search->roles[slot].live &&
+                                   !lister->search->baseline.sketches[link->base].masked));
     return add_row(lister, row);
 }
 

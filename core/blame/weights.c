@@ -50,6 +50,11 @@ static Status pair_by_use(Search *search, Pairs *pairs, int slot, int base) {
     NEED(cx, pairs->notes[weight] = ctx_string(cx, text_string(&text), text.length));
     WeightChange change = {search->baseline.plan->slots[base_weight].name, search->plan->slots[weight].name,
                            pairs->notes[weight]};
+    /* A loop's constant is there once for each iteration. */
+    if (strchr(search->plan->slots[weight].path, '['))
+        VEC_EACH (listed, &findings->weights_changed)
+            if (listed->candidate == change.candidate)
+                return OK;
     return vec_push(&findings->weights_changed, change, &cx->err);
 }
 

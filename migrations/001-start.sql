@@ -19,6 +19,9 @@ CREATE TABLE runs (
     size INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX runs_by_project ON runs (project, seq, branch, state, verdict, passed, kind, created_at);
+CREATE INDEX runs_by_branch ON runs (branch, seq, project, state, verdict, passed, kind, created_at);
+CREATE INDEX runs_by_verdict ON runs (verdict, seq, state, passed, kind, created_at);
+CREATE INDEX runs_by_state ON runs (state, seq, passed, kind, created_at);
 CREATE INDEX runs_by_commit ON runs (commit_id, project) WHERE commit_id IS NOT NULL;
 CREATE INDEX runs_unfinished ON runs (seq, state) WHERE finished_at IS NULL;
 

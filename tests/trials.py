@@ -198,6 +198,10 @@ class Crowd:
             time.sleep(chance.uniform(0, 1))
 
 
+def percentiles(seconds):
+    return {f"p{p}": round(sorted(seconds)[len(seconds) * p // 100] * 1000, 1) for p in (50, 99)}
+
+
 def load_trial(folder, clients, seconds):
     """Of ten clients, five query, two upload, one waits for a larger run, one is slow and one vanishes."""
     with Server(folder) as server:
@@ -229,11 +233,13 @@ def load_trial(folder, clients, seconds):
         until(lambda: footprint(server)[1] <= idle[1] + 16)
         after = footprint(server)
     assert_sound(server.data)
-    reads = sorted(crowd.reads)
+    asked = [event for event in server.events("request") if event["method"] == "GET"]
+    logged = [event["seconds"] for event in asked if not event["path"].endswith("/gate")]
     return {
         "runs": len(runs),
-        "reads": len(reads),
-        "read_ms": {f"p{p}": round(reads[len(reads) * p // 100] * 1000, 1) for p in (50, 99)},
+        "reads": len(crowd.reads),
+        "read_ms_at_the_client": percentiles(crowd.reads),
+        "read_ms_in_the_log": percentiles(logged),
         "megabytes_and_descriptors": {"idle": idle, "each_tenth": samples, "after": after},
     }
 

@@ -35,13 +35,27 @@ Status history_read_run(Txn *txn, int64_t seq, json_t **run) {
     return json_object_update_missing(*run, head) == 0 ? OK : FAIL_MEMORY(txn->err);
 }
 
+/* SQLite has no statistics to choose by. Each index holds the columns of the filters after its own. */
+static const char *index_for(const RunFilter *filter) {
+    if (filter->commit)
+        return "INDEXED BY runs_by_commit";
+    if (filter->branch)
+        return "INDEXED BY runs_by_branch";
+    if (filter->project)
+        return "INDEXED BY runs_by_project";
+    if (filter->verdict)
+        return "INDEXED BY runs_by_verdict";
+    return filter->state ? "INDEXED BY runs_by_state" : "";
+}
+
 Status history_write_runs(Txn *txn, const RunFilter *filter, Page page, FILE *out) {
     LOCAL_SELECT(select);
     select_add(&select, "SELECT seq, " SUMMARY, NO_PARAMS);
     /* Walking the label's own index finds a rare label as quickly as a common one. */
-    select_add(&select,
-               filter->label_key ? "FROM labels CROSS JOIN runs ON seq = run WHERE run <= ?"
-                                 : "FROM runs WHERE seq <= ?",
+    text_printf(&select.sql, "FROM %s %s ",
+                filter->label_key ? "labels CROSS JOIN runs ON seq = run" : "runs",
+                filter->label_key ? "" : index_for(filter));
+    select_add(&select, filter->label_key ? "WHERE run <= ?" : "WHERE seq <= ?",
                P_INT(page.cursor < 0 ? INT64_MAX : page.cursor));
     select_filter(&select, "AND key = ?", filter->label_key);
     select_filter(&select, "AND value = ?", filter->label_value);

@@ -307,10 +307,13 @@ static double greatest_term(const Stencil *stencil, const double *plane) {
     return greatest;
 }
 
-static void align_bin(const Regions *r, int64_t bin) {
+static Status align_bin(Ctx *cx, const Regions *r, int64_t bin) {
+    enum { SAMPLES_PER_TIME_CHECK = 4096 };
     int64_t width = r->y->shape.dims[3], across = r->spans[1].samples, samples = r->spans[0].samples * across;
     size_t inputs = plane_size(r->x), outputs = plane_size(r->y);
     for (int64_t sample = 0; sample < samples; sample++) {
+        if ((bin * samples + sample) % SAMPLES_PER_TIME_CHECK == 0)
+            TRY(ctx_check_time(cx));
         Stencil stencil;
         align_stencil(r, (int64_t[]){bin / width, bin % width}, (int64_t[]){sample / across, sample % across},
                       &stencil);
@@ -324,6 +327,7 @@ static void align_bin(const Regions *r, int64_t bin) {
                 *y += stencil_apply(&stencil, in + channel * inputs) / (double)samples;
         }
     }
+    return OK;
 }
 
 static Status align_spans(const Op *op, bool half_pixel, Regions *r) {
@@ -359,7 +363,7 @@ static Status run_roi_align(Op *op) {
         TRY(regions_choose(op->cx, &r, index, tensor_get(op->in[2], index)));
         TRY(align_spans(op, half_pixel, &r));
         for (int64_t bin = 0; bin < height * width; bin++)
-            align_bin(&r, bin);
+            TRY(align_bin(op->cx, &r, bin));
     }
     return op_yield(op, 0, r.y);
 }

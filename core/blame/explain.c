@@ -29,8 +29,7 @@ void inquiry_solve(Inquiry *inquiry, Cause cause, const Step *focus, const Step 
 }
 
 static void describe_source(const Plan *plan, int slot, Text *text) {
-    for (int source; (source = slot_moved_from(plan, slot)) >= 0;)
-        slot = source;
+    slot = slot_unmoved(plan, slot);
     if (slot_step(plan, slot)) {
         if (slot_step(plan, slot)->output_count > 1)
             text_printf(text, "result %d of ", slot_position(plan, slot));

@@ -3,13 +3,6 @@
 
 enum { MOST_REPLAYS = 120, MOST_COMPARED = 200 };
 
-/* Follows plain moves back to the value that they move. */
-static int unmoved(const Plan *plan, int slot) {
-    for (int source; (source = slot_moved_from(plan, slot)) >= 0;)
-        slot = source;
-    return slot;
-}
-
 typedef struct Walker {
     Search *search;
     Departure *departure;
@@ -100,9 +93,9 @@ static bool is_plausible(const Narrowing *narrowing, int slot, int base) {
         return true;
     if (search->claims[root] && search->roles[slot].live && root != link_root(search, slot))
         return false;
-    bool at_end =
-        unmoved(search->baseline.plan, base) == unmoved(search->baseline.plan, narrowing->swap->base);
-    return !at_end || unmoved(search->plan, slot) == unmoved(search->plan, narrowing->swap->slot);
+    bool at_end = slot_unmoved(search->baseline.plan, base) ==
+                  slot_unmoved(search->baseline.plan, narrowing->swap->base);
+    return !at_end || slot_unmoved(search->plan, slot) == slot_unmoved(search->plan, narrowing->swap->slot);
 }
 
 static Status try_inner_pair(Narrowing *narrowing, int slot, int base) {
@@ -183,7 +176,7 @@ static bool is_narrow(const Search *search, const Swap *swap) {
     }
     EACH_INPUT (base, base_step)
         if (search->baseline.roles[base].live &&
-            !search->claims[baseline_root(&search->baseline, unmoved(search->baseline.plan, base))])
+            !search->claims[baseline_root(&search->baseline, slot_unmoved(search->baseline.plan, base))])
             return false;
     return true;
 }

@@ -17,6 +17,12 @@ int slot_moved_from(const Plan *plan, int slot) {
     return step->outputs[0] == slot ? step->inputs[0] : -1;
 }
 
+int slot_unmoved(const Plan *plan, int slot) {
+    for (int source; (source = slot_moved_from(plan, slot)) >= 0;)
+        slot = source;
+    return slot;
+}
+
 static bool step_is_live(const Step *step, const Role *roles) {
     bool live = false;
     EACH_INPUT (input, step)

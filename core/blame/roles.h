@@ -27,6 +27,9 @@ static inline uint64_t slot_key(const Slot *slot) {
 /* The slot that this one is a moved copy of, or -1. */
 int slot_moved_from(const Plan *plan, int slot);
 
+/* Follows moves back to the value that they move. */
+int slot_unmoved(const Plan *plan, int slot);
+
 /* Which of its step's outputs a result is. */
 int slot_position(const Plan *plan, int slot);
 

@@ -1,4 +1,4 @@
-/* Flags of the daemon's subcommands. Those of a run are in runs/options.h. */
+/* Flags of the daemon's subcommands. Those of a run are in setup/options.h. */
 #pragma once
 
 #include "base/error.h"

@@ -6,8 +6,8 @@ import pytest
 
 from support import ROOT
 
-CORE = "base tensor model formats einsum ops eval compare blame backends report runs".split()  # noqa: SIM905
-ORDER = [f"core/{name}" for name in CORE] + ["server", "cli"]
+CORE = "base tensor model formats einsum ops eval compare blame references backends report setup inputs runs"
+ORDER = [f"core/{name}" for name in CORE.split()] + ["server", "cli"]
 
 
 def folder_of(path):
@@ -25,7 +25,7 @@ def included_files(source):
 
 
 def test_every_folder_of_the_core_has_its_place():
-    assert {path.name for path in (ROOT / "core").iterdir() if path.is_dir()} == set(CORE)
+    assert {path.name for path in (ROOT / "core").iterdir() if path.is_dir()} == set(CORE.split())
 
 
 @pytest.mark.parametrize("folder", ORDER)

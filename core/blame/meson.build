@@ -23,4 +23,3 @@ core_sources += files(
   'substitute.c',
   'weights.c',
 )
-core_sources += files('references.c', 'references_faults.c', 'references_pairs.c', 'references_trials.c')

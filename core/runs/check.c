@@ -1,8 +1,8 @@
 /* The check kind of run: one model against expected outputs, reference tensors or both. */
 #include "base/checked.h"
+#include "inputs/inlets.h"
+#include "inputs/samples.h"
 #include "runs/check_references.h"
-#include "runs/inlets.h"
-#include "runs/samples.h"
 #include "runs/tracing.h"
 
 enum { IDENTICAL, CLOSE, DIFFERENT };

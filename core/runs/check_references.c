@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "runs/binding.h"
+#include "inputs/binding.h"
 
 enum { MOST_LISTED_NODES = 200, GRADUAL = 3 };
 

@@ -1,7 +1,7 @@
 /* A check's reference tensors: reading them from files, and reporting what became of them. */
 #pragma once
 
-#include "blame/references.h"
+#include "references/references.h"
 #include "runs/tracing.h"
 
 /* The references for each of the samples, until the context closes. NULL if none were given. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "blame/blame.h"
-#include "runs/samples.h"
+#include "inputs/samples.h"
 
 /* What one sample showed. */
 typedef struct Attempt {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "einsum/equation.h"
-#include "runs/options.h"
+#include "setup/options.h"
 
 typedef VEC(const Shape *) ShapeSets; /* each has a shape for every operand, and lasts as long as the run */
 

@@ -4,7 +4,7 @@
 #include "backends/onnxruntime.h"
 #include "einsum/decompose.h"
 #include "eval/plan.h"
-#include "runs/options.h"
+#include "setup/options.h"
 
 typedef struct Form {
     /* Set by the caller. */

@@ -1,7 +1,20 @@
-core_sources += files('against.c', 'replay.c', 'einsum.c', 'einsum_cases.c', 'einsum_forms.c')
-core_sources += files('option_table.c', 'options.c')
-core_sources += files('load.c', 'nodes.c', 'nodes_rows.c', 'untested.c')
-core_sources += files('run.c', 'trace.c', 'tracing.c')
-core_sources += files('compare.c', 'compare_report.c', 'compare_sequence.c', 'compare_verdict.c', 'reproduce.c')
-core_sources += files('binding.c', 'check.c', 'fit.c', 'generate.c', 'inlets.c', 'samples.c')
-core_sources += files('check_references.c', 'fill.c', 'sizes.c', 'usage.c')
+core_sources += files(
+  'against.c',
+  'check.c',
+  'check_references.c',
+  'compare.c',
+  'compare_report.c',
+  'compare_sequence.c',
+  'compare_verdict.c',
+  'einsum.c',
+  'einsum_cases.c',
+  'einsum_forms.c',
+  'nodes.c',
+  'nodes_rows.c',
+  'replay.c',
+  'reproduce.c',
+  'run.c',
+  'trace.c',
+  'tracing.c',
+  'untested.c',
+)

@@ -1,8 +1,8 @@
 /* `--mode nodes`: compares two models' structure and weights, without running either. */
 #include "runs/nodes.h"
 
-#include "runs/inlets.h"
-#include "runs/samples.h"
+#include "inputs/inlets.h"
+#include "inputs/samples.h"
 
 enum { MOST_CULPRITS = 100 };
 

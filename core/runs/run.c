@@ -2,12 +2,7 @@
 
 #include "eval/store.h"
 #include "formats/write.h"
-#include "runs/samples.h"
-
-void run_tell(const Run *run, const char *phase, double share) {
-    if (run->progress.tell)
-        run->progress.tell(run->progress.listener, phase, share);
-}
+#include "inputs/samples.h"
 
 static Status find_result(Ctx *cx, const Plan *plan, const Options *options, int *slot) {
     const char *path = options->result_path ? options->result_path : "";

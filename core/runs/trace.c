@@ -1,6 +1,6 @@
 /* The trace kind of run: one model's results, in order. */
 #include "formats/write.h"
-#include "runs/samples.h"
+#include "inputs/samples.h"
 #include "runs/tracing.h"
 
 typedef struct Saver {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "api/call.h"
-#include "runs/options.h"
+#include "setup/options.h"
 #include "store/retention.h"
 
 extern const char *const openapi_source[];

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "api/call.h"
-#include "runs/options.h"
+#include "setup/options.h"
 #include "store/history.h"
 #include "store/rows.h"
 

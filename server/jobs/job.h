@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "runs/options.h"
+#include "setup/options.h"
 #include "store/storage.h"
 
 #define JOB_FILE "job.json"

@@ -7,7 +7,7 @@
 #include "formats/dataset.h"
 #include "formats/write.h"
 #include "model/codec.h"
-#include "runs/options.h"
+#include "setup/options.h"
 
 void fuzz_open(Ctx *cx) {
     EXPECT(ctx_open(cx, 1, FUZZ_MEMORY) == OK, "no context");

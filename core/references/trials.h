@@ -1,8 +1,8 @@
 /* Running a model with references in place of its results. */
 #pragma once
 
-#include "blame/references.h"
 #include "eval/stepper.h"
+#include "references/references.h"
 
 /* The state of the search for faults. */
 typedef struct Hunt {

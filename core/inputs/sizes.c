@@ -1,4 +1,4 @@
-#include "runs/sizes.h"
+#include "inputs/sizes.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,10 +1,10 @@
-#include "blame/references_trials.h"
+#include "references/trials.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
-#include "blame/references_parts.h"
+#include "references/parts.h"
 #include "tensor/move.h"
 
 enum {

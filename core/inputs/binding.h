@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/dataset.h"
-#include "runs/run.h"
+#include "setup/state.h"
 
 /* An input or an output that a value may be given for. */
 typedef struct Port {

@@ -1,5 +1,5 @@
 /* Every result against every reference of its dtype and shape. */
-#include "blame/references_parts.h"
+#include "references/parts.h"
 
 #include <math.h>
 

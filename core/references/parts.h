@@ -1,7 +1,7 @@
 /* Shared by references*.c. */
 #pragma once
 
-#include "blame/references.h"
+#include "references/references.h"
 
 /* The distance within which a reference agrees. */
 double reference_limit(const References *references, int reference);

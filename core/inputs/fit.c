@@ -1,7 +1,7 @@
 /* Making a given value fit a model's input. */
 #include <math.h>
 
-#include "runs/binding.h"
+#include "inputs/binding.h"
 #include "tensor/move.h"
 
 #define TYPES_COUNTING (TYPES_INTEGER | TYPE(DT_BOOL))

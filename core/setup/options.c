@@ -1,4 +1,4 @@
-#include "runs/options.h"
+#include "setup/options.h"
 
 #include <ctype.h>
 #include <math.h>

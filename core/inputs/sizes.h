@@ -1,8 +1,8 @@
 /* Choosing the shapes of generated inputs. */
 #pragma once
 
-#include "runs/inlets.h"
-#include "runs/usage.h"
+#include "inputs/inlets.h"
+#include "inputs/usage.h"
 
 /* How free dimensions are sized. Models seldom declare all that they need, so these are tried in turn. */
 typedef enum Sizing {

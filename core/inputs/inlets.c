@@ -1,9 +1,9 @@
 /* Pairing two models' inputs and outputs: as the user says, then by name, then by position. */
-#include "runs/inlets.h"
+#include "inputs/inlets.h"
 
 #include <string.h>
 
-#include "runs/samples.h"
+#include "inputs/samples.h"
 
 enum { UNPAIRED = -1, KEPT_APART = -2 };
 

@@ -1,7 +1,7 @@
-#include "runs/generate.h"
+#include "inputs/generate.h"
 
 #include "eval/stepper.h"
-#include "runs/fill.h"
+#include "inputs/fill.h"
 
 static int threshold_order(const void *left, const void *right) {
     const Threshold *a = left, *b = right;

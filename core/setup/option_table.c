@@ -1,7 +1,7 @@
 /* Every option of a run. The order is that of the help text. */
 #include <float.h>
 
-#include "runs/options.h"
+#include "setup/options.h"
 
 const char *const run_kind_names[] = {"compare", "check", "trace", "einsum", NULL};
 

@@ -1,4 +1,4 @@
-#include "runs/binding.h"
+#include "inputs/binding.h"
 
 #include <string.h>
 #include <unistd.h>

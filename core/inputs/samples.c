@@ -1,9 +1,9 @@
-#include "runs/samples.h"
+#include "inputs/samples.h"
 
 #include <math.h>
 
 #include "base/checked.h"
-#include "runs/generate.h"
+#include "inputs/generate.h"
 
 typedef struct Sampler {
     Run *run;

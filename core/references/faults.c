@@ -2,13 +2,13 @@
  *
  * Each round finds the earliest result that is wrong, puts its reference in its place, and runs the
  * model again. What agrees then had only inherited the fault, and what does not shows the next one. */
-#include "blame/references_parts.h"
+#include "references/parts.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
-#include "blame/references_trials.h"
+#include "references/trials.h"
 
 enum { MOST_ROUNDS = 8 };
 

@@ -1,4 +1,4 @@
-#include "runs/fill.h"
+#include "inputs/fill.h"
 
 #include <math.h>
 #include <string.h>

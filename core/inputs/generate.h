@@ -1,8 +1,8 @@
 /* Generated inputs that are valid for the model and searching. docs/inputs.md has the rules. */
 #pragma once
 
-#include "runs/inlets.h"
-#include "runs/usage.h"
+#include "inputs/inlets.h"
+#include "inputs/usage.h"
 
 typedef struct Generator {
     Run *run;

@@ -1,4 +1,4 @@
-#include "runs/usage.h"
+#include "inputs/usage.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The values of one generated input. */
 #pragma once
 
-#include "runs/sizes.h"
+#include "inputs/sizes.h"
 
 /* What a sample does to floats, to bring out a fault that ordinary values hide. */
 typedef struct Variation {

@@ -1,7 +1,7 @@
 /* The inputs of one or two models as one list, in which a pair of inputs stands once. */
 #pragma once
 
-#include "runs/binding.h"
+#include "inputs/binding.h"
 
 enum { BASELINE, CANDIDATE, SIDES };
 

@@ -1,7 +1,7 @@
 /* The inputs of a run, read from the user's files or generated, and bound to the models. */
 #pragma once
 
-#include "runs/run.h"
+#include "setup/state.h"
 
 /* A value for each input of each plan, until the context closes. Paired inputs of one dtype are the
  * same Value. */

@@ -1,11 +1,11 @@
-/* From a path to a plan. */
+#include "setup/load.h"
+
 #include <libgen.h>
 #include <limits.h>
 #include <string.h>
 
 #include "formats/archive.h"
 #include "model/codec.h"
-#include "runs/run.h"
 
 static const char *path_folder(Ctx *cx, const char *path) {
     char *copy = ctx_string(cx, path, strlen(path));

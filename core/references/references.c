@@ -1,5 +1,5 @@
 /* Finding the result that each reference is. */
-#include "blame/references_parts.h"
+#include "references/parts.h"
 
 #include <math.h>
 #include <string.h>

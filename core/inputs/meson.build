@@ -1,0 +1,10 @@
+core_sources += files(
+  'binding.c',
+  'fill.c',
+  'fit.c',
+  'generate.c',
+  'inlets.c',
+  'samples.c',
+  'sizes.c',
+  'usage.c',
+)

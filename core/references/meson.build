@@ -1,0 +1,6 @@
+core_sources += files(
+  'faults.c',
+  'pairs.c',
+  'references.c',
+  'trials.c',
+)

@@ -1,0 +1,5 @@
+core_sources += files(
+  'load.c',
+  'option_table.c',
+  'options.c',
+)

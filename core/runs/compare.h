@@ -3,6 +3,7 @@
 
 #include "blame/blame.h"
 #include "inputs/samples.h"
+#include "runs/run.h"
 
 /* What one sample showed. */
 typedef struct Attempt {

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "api/api.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "jobs/sandbox.h"
 #include "store/blobs.h"

@@ -41,3 +41,13 @@ void error_prefix(Error *err, const char *format, ...) PRINTF_LIKE(2, 3);
         if (try_status != OK)                                                                                \
             return try_status;                                                                               \
     } while (0)
+
+/* TRY, which also says where a failure arose: `TRY_IN(err, read(file), "'%s'", name)`. */
+#define TRY_IN(err, call, ...)                                                                               \
+    do {                                                                                                     \
+        Status try_status = (call);                                                                          \
+        if (try_status != OK) {                                                                              \
+            error_prefix(err, __VA_ARGS__);                                                                  \
+            return try_status;                                                                               \
+        }                                                                                                    \
+    } while (0)

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 static Status descriptor_map(int fd, const char *path, Bytes *bytes, Error *err) {
@@ -63,10 +62,4 @@ Status folder_make(const char *path, Error *err) {
             return FAIL(err, ERR_IO, "cannot create the folder '%s': %s", part, strerror(errno));
     }
     return OK;
-}
-
-double clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

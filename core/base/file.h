@@ -17,6 +17,3 @@ MUST_USE Status file_write(const char *path, const void *data, size_t size, Erro
 
 /* Creates a folder and its parents, unless they exist. */
 MUST_USE Status folder_make(const char *path, Error *err);
-
-/* Seconds on a clock that never goes back. */
-double clock_seconds(void);

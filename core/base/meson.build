@@ -5,6 +5,7 @@ core_sources += files(
   'heap.c',
   'json.c',
   'pool.c',
+  'queue.c',
   'table.c',
   'text.c',
   'vec.c',

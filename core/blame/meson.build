@@ -13,7 +13,6 @@ core_sources += files(
   'narrow.c',
   'pairs.c',
   'precision.c',
-  'queue.c',
   'repair.c',
   'reproducer.c',
   'resync.c',

@@ -3,7 +3,7 @@
  * A step waits once it is a horizon's length past the last match: the insides of a fusion are
  * vindicated sooner than that, and there is no use in running on from a fault. When all that is left
  * waits, a substitution is sought. If none heals, the horizon doubles. */
-#include "blame/queue.h"
+#include "base/queue.h"
 #include "blame/search.h"
 
 enum { FIRST_HORIZON = 14, MOST_SUBSTITUTIONS = 1000, MOST_ITERATIONS_HEALED = 10000 };

@@ -258,7 +258,7 @@ static Status player_step(Player *player, const Step *step) {
     const Replay *replay = player->replay;
     bool edited = step == replay->original;
     step = edited ? replay->edited : step;
-    Value **inputs = ctx_scratch(cx, (size_t)step->input_count + (size_t)step->output_count, sizeof(Value *));
+    Value **inputs = values_new(cx, step->input_count + step->output_count);
     NEED(cx, inputs);
     Value **outputs = inputs + step->input_count;
     for (int k = 0; k < step->input_count; k++) {

@@ -1,6 +1,6 @@
 /* Tests by substitution: puts a plausible baseline result in a suspect's place, and sees whether
  * the results after it match again. */
-#include "blame/queue.h"
+#include "base/queue.h"
 #include "blame/search.h"
 
 enum {

@@ -32,10 +32,6 @@ Status body_check(Ctx *cx, const Step *step, const Plan *body, int inputs, int o
     return OK;
 }
 
-static Value **values_new(Ctx *cx, int count) {
-    return (Value **)ctx_scratch(cx, (size_t)count, sizeof(Value *));
-}
-
 Value **body_inputs(Ctx *cx, const Step *step, const Plan *body, Value *const *step_inputs) {
     Value **in = values_new(cx, body->input_count);
     for (int k = 1; in && k <= step_outer_count(step); k++)

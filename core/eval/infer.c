@@ -13,10 +13,6 @@ typedef struct Inferrer {
 
 static Status steps_infer(Inferrer *inferrer, const Plan *plan, Value *const *inputs, Value **values);
 
-static Value **values_new(Ctx *cx, int count) {
-    return (Value **)ctx_scratch(cx, (size_t)count, sizeof(Value *));
-}
-
 static Value *value_unknown(Ctx *cx) {
     return tensor_abstract(cx, DT_UNKNOWN, SHAPE_UNKNOWN);
 }

@@ -108,7 +108,7 @@ Status loop_start(Ctx *cx, const Step *step, Value *const *inputs, LoopState *lo
     if (first && first->kind == ATTR_INT && first->i > 0)
         loop->iteration = first->i;
     TRY(loop_form(cx, step, &loop->form));
-    NEED(cx, loop->states = (Value **)ctx_scratch(cx, (size_t)loop->form.states, sizeof(Value *)));
+    NEED(cx, loop->states = values_new(cx, loop->form.states));
     for (int k = 0; k < loop->form.states; k++)
         loop->states[k] = value_retain(inputs[loop->form.first_input + k]);
     return loop->form.conditional ? loop_measure(loop) : scan_measure(loop);

@@ -1,9 +1,8 @@
-core_sources += files('builder.c', 'control.c', 'infer.c', 'loop.c', 'order.c', 'plan.c', 'step.c', 'stepper.c', 'store.c', 'unroll.c')
-core_sources += files('flex_attention.c')
 core_sources += files(
   'builder.c',
   'control.c',
   'differ.c',
+  'flex_attention.c',
   'infer.c',
   'loop.c',
   'order.c',

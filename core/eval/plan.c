@@ -206,11 +206,11 @@ static Status inline_call(const Scope *outer, const Function *function, Step *st
     const Graph *body = &function->body;
     if (call->input_count > body->input_count || call->output_count > body->output_count)
         return INVALID(cx, "it has more inputs or outputs than its function");
-    const char *label = *call->name || !call->output_count ? call->name : call->outputs[0];
+
     CLEANUP(scope_close)
     Scope scope = {outer->planner,    outer->builder,
                    &function->opsets, call,
-                   function,          ctx_printf(cx, "%s%s%s", outer->path, *outer->path ? "/" : "", label),
+                   function,          path_join(cx, outer->path, step_label(step)),
                    outer->depth + 1};
     int *results = CTX_NEW(cx, int, (size_t)call->output_count);
     NEED(cx, scope.path && results);

@@ -84,6 +84,11 @@ MUST_USE Status plan_unroll_pair(Ctx *cx, const Plan *const plans[2], Value *con
 /* Every operator row that a plan can bind, control flow included. */
 MUST_USE Status plan_list_ops(OpList *list, Error *err);
 
+/* Uninitialised room for a list of values, in the current scope. */
+static inline Value **values_new(Ctx *cx, int count) {
+    return ctx_scratch(cx, (size_t)count, sizeof(Value *));
+}
+
 /* Runs one step on any values. The outputs belong to the current scope, and an omitted one may be
  * NULL. An error names the node, its operator and its inputs' shapes. */
 MUST_USE Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value **outputs);

@@ -62,7 +62,7 @@ Status stepper_step(Stepper *stepper) {
     CTX_SCOPE(cx);
     const Step *step = &stepper->plan->steps[stepper->next];
     release_after_last_step(stepper);
-    Value **inputs = ctx_scratch(cx, (size_t)step->input_count + (size_t)step->output_count, sizeof(Value *));
+    Value **inputs = values_new(cx, step->input_count + step->output_count);
     NEED(cx, inputs);
     Value **outputs = inputs + step->input_count;
     for (int k = 0; k < step->input_count; k++)

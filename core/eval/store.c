@@ -169,8 +169,7 @@ Status store_get(Store *store, int slot, Value **value) {
 }
 
 Status store_run(Store *store, const Step *step, Value ***outputs) {
-    Value **inputs =
-        ctx_scratch(store->cx, (size_t)step->input_count + (size_t)step->output_count, sizeof(Value *));
+    Value **inputs = values_new(store->cx, step->input_count + step->output_count);
     NEED(store->cx, inputs);
     for (int k = 0; k < step->input_count; k++) {
         inputs[k] = NULL;

@@ -47,7 +47,7 @@ static void unroller_close(Unroller *unroller) {
 }
 
 static Status bound_new(Ctx *cx, int count, Bound *bound) {
-    NEED(cx, bound->values = (Value **)ctx_scratch(cx, (size_t)count, sizeof(Value *)));
+    NEED(cx, bound->values = values_new(cx, count));
     NEED(cx, bound->slots = CTX_NEW(cx, int, (size_t)count));
     for (int k = 0; k < count; k++)
         bound->values[k] = NULL, bound->slots[k] = -1;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/magic.h"
 
 /* Weights barely compress, but a small file of masks or zeros may shrink a thousandfold. */
 enum { ALLOWANCE_FLOOR = 512 << 20, ALLOWANCE_RATIO = 100 };
@@ -22,18 +23,12 @@ void utf8_scope_end(Utf8Scope *scope) {
 }
 
 bool archive_recognise(Bytes bytes) {
-    static const struct {
-        size_t offset, length;
-        const char *magic;
-    } marks[] = {
-        {0, 4, "PK\3\4"},     {0, 4, "PK\5\6"},           {0, 3, "\x1f\x8b\x08"}, {0, 3, "BZh"},
-        {0, 6, "\3757zXZ\0"}, {0, 4, "\x28\xb5\x2f\xfd"}, {257, 6, "ustar\0"},    {257, 8, "ustar  \0"},
+    static const Magic marks[] = {
+        {MAGIC(0, "PK\3\4")},    {MAGIC(0, "PK\5\6")},      {MAGIC(0, "\x1f\x8b\x08")},
+        {MAGIC(0, "BZh")},       {MAGIC(0, "\3757zXZ\0")},  {MAGIC(0, "\x28\xb5\x2f\xfd")},
+        {MAGIC(257, "ustar\0")}, {MAGIC(257, "ustar  \0")},
     };
-    for (size_t i = 0; i < COUNT_OF(marks); i++)
-        if (bytes.size >= marks[i].offset + marks[i].length &&
-            memcmp(bytes.data + marks[i].offset, marks[i].magic, marks[i].length) == 0)
-            return true;
-    return false;
+    return magic_find(bytes, marks, COUNT_OF(marks)) != NULL;
 }
 
 size_t archive_allowance(Bytes bytes) {
@@ -87,8 +82,6 @@ static Status member_read(Ctx *cx, struct archive *reader, Bytes whole, size_t s
     return filled == size ? OK : INVALID(cx, "it is sparse, or smaller than the archive declares");
 }
 
-typedef VEC(Member) MemberVec;
-
 static Status member_add(Ctx *cx, struct archive *reader, struct archive_entry *entry, Bytes whole,
                          size_t *allowance, MemberVec *members) {
     const char *name = archive_entry_pathname(entry);
@@ -109,20 +102,15 @@ static Status member_add(Ctx *cx, struct archive *reader, struct archive_entry *
         name += 2;
     Member member = {ctx_string(cx, name, strlen(name))};
     NEED(cx, member.name);
-    Status status = member_read(cx, reader, whole, (size_t)size, &member.bytes);
-    if (status != OK) {
-        error_prefix(&cx->err, "'%s'", member.name);
-        return status;
-    }
+    TRY_IN(&cx->err, member_read(cx, reader, whole, (size_t)size, &member.bytes), "'%s'", member.name);
     return vec_push(members, member, &cx->err);
 }
 
 static Status members_keep(Ctx *cx, const MemberVec *members, Archive *archive) {
     LOCAL_TABLE(seen);
-    Member *kept = CTX_NEW(cx, Member, members->count);
+    const Member *kept = CTX_COPY(cx, members);
     NEED(cx, kept);
     for (size_t i = 0; i < members->count; i++) {
-        kept[i] = members->items[i];
         if (table_get_name(&seen, kept[i].name) >= 0)
             return INVALID(cx, "the archive holds '%s' twice", kept[i].name);
         TRY(table_set_name(&seen, kept[i].name, (int)i, &cx->err));

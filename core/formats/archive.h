@@ -14,6 +14,8 @@ typedef struct Member {
     Bytes bytes;
 } Member;
 
+typedef VEC(Member) MemberVec;
+
 typedef struct Archive {
     const Member *members; /* in the archive's order; no two have one name */
     size_t count;

@@ -4,21 +4,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "formats/folder.h"
-
-enum { MAX_DEPTH = 2 };
-
-typedef VEC(Member) MemberVec;
-
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-static bool ends_with(const char *text, const char *end) {
-    size_t length = strlen(text), end_length = strlen(end);
-    return length >= end_length && strcmp(text + length - end_length, end) == 0;
-}
 
 /* The N of "<prefix>N<suffix>", or -1. */
 static int number_between(const char *text, const char *prefix, const char *suffix) {
@@ -32,11 +19,11 @@ static int number_between(const char *text, const char *prefix, const char *suff
 
 /* macOS adds a "._NAME" beside each file that it packs. */
 static bool is_litter(const char *name) {
-    return strncmp(base_name(name), "._", 2) == 0;
+    return strncmp(path_file(name), "._", 2) == 0;
 }
 
 static int data_set_position(const char *name, DataRole role) {
-    return number_between(base_name(name), role == DATA_INPUTS ? "input_" : "output_", ".pb");
+    return number_between(path_file(name), role == DATA_INPUTS ? "input_" : "output_", ".pb");
 }
 
 static bool in_data_set(const Member *file) {
@@ -45,16 +32,17 @@ static bool in_data_set(const Member *file) {
 }
 
 static bool holds_one_value(const Member *file) {
-    return npy_recognise(file->bytes) || ends_with(file->name, ".npy") || ends_with(file->name, ".pb");
+    return npy_recognise(file->bytes) || path_ends_with(file->name, ".npy") ||
+           path_ends_with(file->name, ".pb");
 }
 
 static bool holds_samples(const Member *file) {
-    return ends_with(file->name, ".npz") || ends_with(file->name, ".safetensors") ||
-           ends_with(file->name, ".json");
+    return path_ends_with(file->name, ".npz") || path_ends_with(file->name, ".safetensors") ||
+           path_ends_with(file->name, ".json");
 }
 
 static bool is_pickle(const Member *file) {
-    return strcmp(base_name(file->name), "data.pkl") == 0;
+    return strcmp(path_file(file->name), "data.pkl") == 0;
 }
 
 static Status members_select(Ctx *cx, const Archive *files, bool (*wanted)(const Member *),
@@ -70,7 +58,7 @@ static int member_order(const void *a, const void *b) {
 }
 
 static size_t folder_length(const char *name) {
-    return (size_t)(base_name(name) - name);
+    return (size_t)(path_file(name) - name);
 }
 
 static Status data_set_read(Reading *reading, const char *label, const Member *files, size_t count) {
@@ -122,7 +110,7 @@ static Status named_entry_read(Ctx *cx, const Member *file, Entry *entry) {
     entry->position = number_between(file->name, "arr_", ".npy");
     if (entry->position >= 0 || entry->name[0])
         return OK;
-    size_t extension = ends_with(file->name, ".npy") ? 4 : ends_with(file->name, ".pb") ? 3 : 0;
+    size_t extension = path_ends_with(file->name, ".npy") ? 4 : path_ends_with(file->name, ".pb") ? 3 : 0;
     NEED(cx, entry->name = ctx_string(cx, file->name, strlen(file->name) - extension));
     return OK;
 }
@@ -131,32 +119,24 @@ static Status values_read(Reading *reading, const char *label, const MemberVec *
     Group *group = group_add(reading, label, files->count);
     NEED(reading->cx, group);
     group->unordered = unordered;
-    for (size_t i = 0; i < files->count; i++) {
-        Status status = named_entry_read(reading->cx, &files->items[i], &group->entries[i]);
-        if (status != OK) {
-            error_prefix(&reading->cx->err, "'%s'", files->items[i].name);
-            return status;
-        }
-    }
+    for (size_t i = 0; i < files->count; i++)
+        TRY_IN(&reading->cx->err, named_entry_read(reading->cx, &files->items[i], &group->entries[i]), "'%s'",
+               files->items[i].name);
     return OK;
 }
 
 static Status samples_read(Reading *reading, const char *label, MemberVec *files) {
     Ctx *cx = reading->cx;
-    if (reading->depth == MAX_DEPTH - 1)
+    if (reading->nested)
         return INVALID(cx, "archives are nested too deeply");
     qsort(files->items, files->count, sizeof(Member), member_order);
-    reading->depth++;
+    reading->nested = true;
     VEC_EACH (file, files) {
         const char *inner = ctx_printf(cx, "%s/%s", label, file->name);
         NEED(cx, inner);
-        Status status = content_read(reading, inner, file->bytes);
-        if (status != OK) {
-            error_prefix(&cx->err, "'%s'", file->name);
-            return status;
-        }
+        TRY_IN(&cx->err, content_read(reading, inner, file->bytes), "'%s'", file->name);
     }
-    reading->depth--;
+    reading->nested = false;
     return OK;
 }
 
@@ -206,10 +186,8 @@ Status folder_list(Ctx *cx, const char *path, Archive *files) {
     TRY(folder_scan(cx, path, "", &found, &folders));
     VEC_EACH (folder, &folders)
         TRY(folder_scan(cx, path, folder->name, &found, NULL));
-    Member *kept = CTX_NEW(cx, Member, found.count);
+    Member *kept = CTX_COPY(cx, &found);
     NEED(cx, kept);
-    for (size_t i = 0; i < found.count; i++)
-        kept[i] = found.items[i];
     qsort(kept, found.count, sizeof *kept, member_order);
     *files = (Archive){kept, found.count, .unordered = true};
     return OK;

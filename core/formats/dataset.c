@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 
 #include "base/checked.h"
+#include "base/magic.h"
+#include "base/path.h"
 #include "model/codec.h"
 
 void dataset_free(Dataset *dataset) {
@@ -31,7 +33,7 @@ Group *group_add(Reading *reading, const char *label, size_t count) {
 }
 
 const char *path_stem(Ctx *cx, const char *path) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
+    const char *name = path_file(path), *dot = strrchr(name, '.');
     return ctx_string(cx, name, dot ? (size_t)(dot - name) : strlen(name));
 }
 
@@ -74,26 +76,22 @@ Status entry_value(Ctx *cx, const Entry *entry, const Type *type, Value **value)
 
 /* Files that users mistake for tensors, and what to do about each. */
 static const char *known_mistake(Bytes bytes) {
-    static const struct {
-        const char *start, *advice;
-    } mistakes[] = {
-        {"version https://git-lfs", "it is a Git LFS pointer, not the data; run 'git lfs pull'"},
-        {"\x80\x02", "it is a Python pickle: " PICKLE_ADVICE},
-        {"\x80\x03", "it is a Python pickle: " PICKLE_ADVICE},
-        {"\x80\x04", "it is a Python pickle: " PICKLE_ADVICE},
-        {"\x80\x05", "it is a Python pickle: " PICKLE_ADVICE},
-        {"\x89HDF", "it is an HDF5 file; convert it with numpy.savez"},
-        {"\x89PNG", "it is an image; preprocess it as the model expects, and save that with numpy.save"},
-        {"\xff\xd8\xff", "it is an image; preprocess it as the model expects, and save that with numpy.save"},
-        {"\xff\xfe", "it is UTF-16 text; save JSON as UTF-8"},
-        {"\xfe\xff", "it is UTF-16 text; save JSON as UTF-8"},
+    static const Magic mistakes[] = {
+        {MAGIC(0, "version https://git-lfs"), "it is a Git LFS pointer, not the data; run 'git lfs pull'"},
+        {MAGIC(0, "\x80\x02"), "it is a Python pickle: " PICKLE_ADVICE},
+        {MAGIC(0, "\x80\x03"), "it is a Python pickle: " PICKLE_ADVICE},
+        {MAGIC(0, "\x80\x04"), "it is a Python pickle: " PICKLE_ADVICE},
+        {MAGIC(0, "\x80\x05"), "it is a Python pickle: " PICKLE_ADVICE},
+        {MAGIC(0, "\x89HDF"), "it is an HDF5 file; convert it with numpy.savez"},
+        {MAGIC(0, "\x89PNG"),
+         "it is an image; preprocess it as the model expects, and save that with numpy.save"},
+        {MAGIC(0, "\xff\xd8\xff"),
+         "it is an image; preprocess it as the model expects, and save that with numpy.save"},
+        {MAGIC(0, "\xff\xfe"), "it is UTF-16 text; save JSON as UTF-8"},
+        {MAGIC(0, "\xfe\xff"), "it is UTF-16 text; save JSON as UTF-8"},
     };
-    for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
-        size_t length = strlen(mistakes[i].start);
-        if (bytes.size >= length && memcmp(bytes.data, mistakes[i].start, length) == 0)
-            return mistakes[i].advice;
-    }
-    return bytes.size ? NULL : "the file is empty";
+    const Magic *mistake = magic_find(bytes, mistakes, COUNT_OF(mistakes));
+    return mistake ? mistake->meaning : bytes.size ? NULL : "the file is empty";
 }
 
 bool is_text(Bytes bytes) {
@@ -140,10 +138,8 @@ Status content_read(Reading *reading, const char *label, Bytes bytes) {
 
 Status dataset_decode(Ctx *cx, const char *label, Bytes bytes, DataRole role, Dataset *dataset) {
     Reading reading = {cx, dataset, role, archive_allowance(bytes)};
-    Status status = content_read(&reading, label, bytes);
-    if (status != OK)
-        error_prefix(&cx->err, "'%s'", label);
-    return status;
+    TRY_IN(&cx->err, content_read(&reading, label, bytes), "'%s'", label);
+    return OK;
 }
 
 /* Reports name a file without its folders, which on a server are none of the client's business. */
@@ -170,8 +166,6 @@ Status dataset_load(Ctx *cx, const char *path, DataRole role, Dataset *dataset) 
     for (size_t i = 0; i < files.count; i++)
         all.size += files.members[i].bytes.size;
     Reading reading = {cx, dataset, role, archive_allowance(all)};
-    Status status = bundle_read(&reading, label, &files);
-    if (status != OK)
-        error_prefix(&cx->err, "'%s'", label);
-    return status;
+    TRY_IN(&cx->err, bundle_read(&reading, label, &files), "'%s'", label);
+    return OK;
 }

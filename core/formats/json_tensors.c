@@ -100,15 +100,10 @@ static Status sample_read(Reading *reading, const char *label, json_t *sample) {
     json_t *json;
     json_object_foreach (sample, name, json) {
         NEED(cx, entry->name = ctx_string(cx, name, strlen(name)));
-        Status status = OK;
         if (polygraphy_class(json)[0])
-            status = polygraphy_array(cx, json, &entry->value);
+            TRY_IN(&cx->err, polygraphy_array(cx, json, &entry->value), "'%s'", name);
         else
             entry->json = json;
-        if (status != OK) {
-            error_prefix(&cx->err, "'%s'", name);
-            return status;
-        }
         entry++;
     }
     return OK;

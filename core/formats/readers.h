@@ -13,7 +13,7 @@ typedef struct Reading {
     Dataset *dataset;
     DataRole role;
     size_t allowance; /* bytes that archives may still unpack to */
-    int depth;        /* of archives and folders */
+    bool nested;      /* within a file of samples in an archive or folder */
 } Reading;
 
 /* Any format. Errors do not name the file. */

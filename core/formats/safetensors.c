@@ -87,11 +87,7 @@ Status safetensors_read(Reading *reading, const char *label, Bytes bytes) {
     json_t *info;
     json_object_foreach (header, name, info) {
         NEED(cx, entry->name = ctx_string(cx, name, strlen(name)));
-        Status status = tensor_read(cx, info, data, &entry++->value);
-        if (status != OK) {
-            error_prefix(&cx->err, "tensor '%s'", name);
-            return status;
-        }
+        TRY_IN(&cx->err, tensor_read(cx, info, data, &entry++->value), "tensor '%s'", name);
     }
     return OK;
 }

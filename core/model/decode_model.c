@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/magic.h"
 #include "model/decode.h"
 
 enum { ATTR_SPARSE_TENSOR = 11, MAX_OPSET = 1 << 20 };
@@ -173,13 +174,6 @@ static Status attr_decode(Decoder *decoder, const Pb__AttributeProto *proto, Att
     }
 }
 
-/* Passes a status on, saying where it arose if it is a failure. */
-static Status failure_in(Ctx *cx, Status status, const char *what, const char *name) {
-    if (status != OK && status != ERR_MEMORY)
-        error_prefix(&cx->err, "%s '%.100s'", what, or_empty(name));
-    return status;
-}
-
 static Status attrs_decode(Decoder *decoder, Pb__AttributeProto *const *protos, size_t count,
                            const Attr **attrs, int *attr_count) {
     Ctx *cx = decoder->cx;
@@ -190,7 +184,8 @@ static Status attrs_decode(Decoder *decoder, Pb__AttributeProto *const *protos, 
     *attrs = list;
     *attr_count = (int)count;
     for (size_t k = 0; k < count; k++) {
-        TRY(failure_in(cx, attr_decode(decoder, protos[k], &list[k]), "attribute", protos[k]->name));
+        TRY_IN(&cx->err, attr_decode(decoder, protos[k], &list[k]), "attribute '%.100s'",
+               or_empty(protos[k]->name));
         for (size_t earlier = 0; earlier < k; earlier++)
             if (strcmp(list[earlier].name, list[k].name) == 0)
                 return INVALID(cx, "it has the attribute '%s' twice", list[k].name);
@@ -221,7 +216,7 @@ static Status nodes_decode(Decoder *decoder, Pb__NodeProto *const *protos, size_
     for (size_t k = 0; k < count; k++) {
         const Pb__NodeProto *proto = protos[k];
         const char *label = or_empty(proto->name)[0] || !proto->n_output ? proto->name : proto->output[0];
-        TRY(failure_in(decoder->cx, node_decode(decoder, proto, &nodes[k]), "node", label));
+        TRY_IN(&decoder->cx->err, node_decode(decoder, proto, &nodes[k]), "node '%.100s'", or_empty(label));
     }
     return OK;
 }
@@ -240,8 +235,8 @@ static Status initializers_decode(Decoder *decoder, const Pb__GraphProto *proto,
         const Pb__TensorProto *named = dense ? dense : sparse->values;
         list[k].sparse = !dense;
         TRY(name_decode(cx, named ? named->name : NULL, &list[k].name));
-        TRY(failure_in(cx, constant_decode(decoder, dense, sparse, &list[k].tensor), "initializer",
-                       list[k].name));
+        TRY_IN(&cx->err, constant_decode(decoder, dense, sparse, &list[k].tensor), "initializer '%.100s'",
+               list[k].name);
     }
     return OK;
 }
@@ -323,18 +318,14 @@ static Status model_fill(Decoder *decoder, const Pb__ModelProto *proto, Model *m
     model->functions = functions;
     model->function_count = (int)proto->n_functions;
     for (size_t k = 0; k < proto->n_functions; k++)
-        TRY(failure_in(cx, function_decode(decoder, proto->functions[k], &functions[k]), "function",
-                       proto->functions[k]->name));
+        TRY_IN(&cx->err, function_decode(decoder, proto->functions[k], &functions[k]), "function '%.100s'",
+               or_empty(proto->functions[k]->name));
     return OK;
 }
 
 /* What people send by mistake. NULL if it is none of these. */
 static const char *file_recognise(Bytes bytes) {
-#define MAGIC(offset, text) offset, sizeof(text) - 1, text
-    static const struct {
-        size_t offset, length;
-        const char *magic, *what;
-    } known[] = {
+    static const Magic known[] = {
         {MAGIC(0, "version https://git-lfs"),
          "a Git LFS pointer; run 'git lfs pull' to get the model itself"},
         {MAGIC(0, "\x80\x02"), "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
@@ -353,12 +344,8 @@ static const char *file_recognise(Bytes bytes) {
         {MAGIC(0, "{"), "JSON"},
         {MAGIC(0, "ir_version"), "in protobuf's text format; save it in the binary format"},
     };
-#undef MAGIC
-    for (size_t k = 0; k < COUNT_OF(known); k++)
-        if (bytes.size >= known[k].offset + known[k].length &&
-            memcmp(bytes.data + known[k].offset, known[k].magic, known[k].length) == 0)
-            return known[k].what;
-    return NULL;
+    const Magic *found = magic_find(bytes, known, COUNT_OF(known));
+    return found ? found->meaning : NULL;
 }
 
 static Status model_parse(Ctx *cx, Bytes bytes, WireMessage *message) {

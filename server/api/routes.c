@@ -5,6 +5,7 @@
 #include "api/call.h"
 #include "api/fields.h"
 #include "base/checked.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "watch/log.h"
 

@@ -1,4 +1,4 @@
-/* Steps waiting their turn, lowest number first. */
+/* Numbers waiting their turn, lowest first. */
 #pragma once
 
 #include "base/vec.h"

@@ -1,5 +1,5 @@
 /* A binary heap. */
-#include "blame/queue.h"
+#include "base/queue.h"
 
 Status queue_push(IntVec *queue, int item, Error *err) {
     TRY(vec_push(queue, item, err));

@@ -1,8 +1,9 @@
-/* Whole runs, from files to a rendered report. An input is a byte that chooses the options, three bytes
- * for the baseline's length, the baseline and the candidate. */
+/* Whole runs on two models, from files to a rendered report. An input is a byte that chooses the
+ * options, three bytes for the baseline's length, the baseline and the candidate. */
 #include "fuzz.h"
 
-#include <sys/mman.h>
+#include <fcntl.h>
+#include <ftw.h>
 #include <unistd.h>
 
 #include "runs/run.h"
@@ -49,17 +50,32 @@ void mutate_pair(Bytes input, uint64_t seed, Text *output) {
         text_append(output, pair.models[k].data, pair.models[k].size);
 }
 
-typedef struct Variant {
-    RunKind kind;
-    const char *name, *value;
-} Variant;
+/* The runs of one input name their files relative to a folder of their own. */
+typedef struct Workplace {
+    char folder[32];
+    int before; /* the working directory to go back to */
+} Workplace;
 
-static const Variant variants[] = {
-    {RUN_COMPARE, "fill", "random"}, {RUN_COMPARE, "fill", "ramp"},
-    {RUN_COMPARE, "samples", "2"},   {RUN_COMPARE, "align", "sequence"},
-    {RUN_COMPARE, "mode", "nodes"},  {RUN_COMPARE, "post-processing", "true"},
-    {RUN_COMPARE, "atol", "0"},      {RUN_TRACE, "nested", "true"},
-};
+static Workplace workplace_open(const Pair *pair) {
+    Workplace place = {"/dev/shm/lockstep-fuzz-XXXXXX", open(".", O_PATH | O_CLOEXEC)};
+    Error err;
+    EXPECT(place.before >= 0 && mkdtemp(place.folder) && chdir(place.folder) == 0, "no temporary folder");
+    for (int k = 0; k < 2; k++)
+        EXPECT(file_write(k ? "b" : "a", pair->models[k].data, pair->models[k].size, &err) == OK, "%s",
+               err.message);
+    return place;
+}
+
+static int entry_remove(const char *path, const struct stat *info, int type, struct FTW *walk) {
+    (void)info, (void)type, (void)walk;
+    return remove(path);
+}
+
+static void workplace_close(Workplace *place) {
+    EXPECT(fchdir(place->before) == 0 && nftw(place->folder, entry_remove, 4, FTW_DEPTH | FTW_PHYS) == 0,
+           "the temporary folder stays");
+    close(place->before);
+}
 
 static void render(const Run *run, Format format) {
     FILE *nowhere = fopen("/dev/null", "w");
@@ -70,24 +86,17 @@ static void render(const Run *run, Format format) {
     fclose(nowhere);
 }
 
-void fuzz_pair(Bytes input) {
-    Pair pair = pair_read(input);
-    const Variant *variant = &variants[pair.choice % COUNT_OF(variants)];
+/* `settings` are NAME=VALUE, with spaces between. Gives the exit status. */
+static int run_with(RunKind kind, const char *settings, unsigned format) {
     CLEANUP(options_free) Options options;
+    LOCAL_TEXT(words);
     Error err;
-    EXPECT(options_init(&options, variant->kind, &err) == OK &&
-               options_set(&options, variant->name, variant->value, &err) == OK,
-           "%s", err.message);
-    int files[2];
-    char paths[2][32];
-    for (int k = 0; k < 2; k++) {
-        files[k] = memfd_create("model", 0);
-        EXPECT(write(files[k], pair.models[k].data, pair.models[k].size) >= 0, "no temporary file");
-        snprintf(paths[k], sizeof paths[k], "/proc/self/fd/%d", files[k]);
+    text_add(&words, settings);
+    EXPECT(options_init(&options, kind, &err) == OK, "%s", err.message);
+    for (char *rest = words.bytes, *value; (value = strsep(&rest, " "));) {
+        const char *name = strsep(&value, "=");
+        EXPECT(options_set(&options, name, value, &err) == OK, "%s", err.message);
     }
-    if (variant->kind == RUN_COMPARE)
-        options.baseline = paths[0];
-    *(variant->kind == RUN_COMPARE ? &options.candidate : &options.model) = paths[1];
     options.threads = 1;
     options.memory_limit = FUZZ_MEMORY;
     options.time_limit = FUZZ_SECONDS;
@@ -95,7 +104,37 @@ void fuzz_pair(Bytes input) {
     CLEANUP(run_close) Run run;
     EXPECT(run_execute(&run, &options, (Progress){0}) == OK, "no report: %s", run.cx->err.message);
     EXPECT(json_string_length(json_object_get(run.report.head, "summary")), "a report has no summary");
-    render(&run, (Format)(pair.choice / COUNT_OF(variants) % (FORMAT_HTML + 1)));
-    close(files[0]);
-    close(files[1]);
+    render(&run, (Format)(format % (FORMAT_HTML + 1)));
+    return run_exit_status(&run);
+}
+
+#define BOTH "baseline=a candidate=b "
+
+void fuzz_pair(Bytes input) {
+    static const char *const variants[] = {
+        BOTH "reproducer=out", BOTH "fill=ramp reproducer=out.zip",
+        BOTH "samples=2",      BOTH "align=sequence",
+        BOTH "mode=nodes",     BOTH "post-processing=true",
+        BOTH "atol=0",         BOTH "fill=ones reproducer=out",
+    };
+    Pair pair = pair_read(input);
+    CLEANUP(workplace_close) Workplace place = workplace_open(&pair);
+    run_with(RUN_COMPARE, variants[pair.choice % COUNT_OF(variants)], pair.choice / COUNT_OF(variants));
+}
+
+/* The first model's tensors are what a user brings for the second. */
+void fuzz_check(Bytes input) {
+    static const struct {
+        const char *trace, *check;
+    } variants[] = {
+        {"model=a save=t.npz all=true", "model=b references=t.npz"},
+        {"model=a save=t.npz all=true nested=true", "model=b references=t.npz best-only=true"},
+        {"model=a save=t.npz", "model=b expected=t.npz"},
+        {"model=a save=t.npz", "model=b inputs=t.npz expected=t.npz references=t.npz"},
+    };
+    Pair pair = pair_read(input);
+    CLEANUP(workplace_close) Workplace place = workplace_open(&pair);
+    unsigned variant = pair.choice % COUNT_OF(variants), format = pair.choice / COUNT_OF(variants);
+    if (run_with(RUN_TRACE, variants[variant].trace, format) == 0)
+        run_with(RUN_CHECK, variants[variant].check, format);
 }

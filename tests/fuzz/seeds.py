@@ -127,6 +127,7 @@ def seeds():
         "model": models + plain[::5],
         "operators": models,
         "pair": [pair_of(*pair) for pair in pairs],
+        "check": [pair_of(*pair) for pair in pairs],
         "npy": npy,
         "archive": [
             *archives({"x.npy": npy[0], "arr_1.npy": npy[7]}),

@@ -138,6 +138,7 @@ static const FuzzTarget targets[] = {
     {"model", fuzz_model},
     {"operators", fuzz_model, mutate_model},
     {"pair", fuzz_pair, mutate_pair},
+    {"check", fuzz_check, mutate_pair},
     {"npy", fuzz_tensors},
     {"archive", fuzz_tensors},
     {"safetensors", fuzz_tensors},

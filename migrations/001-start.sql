@@ -1,6 +1,7 @@
 -- Times are milliseconds since 1970. The project '' holds what belongs to no project.
 
--- Also the queue. Only what lists filter on is here, so that a scan of every run stays quick.
+-- Also the queue. Each runs_by_ index holds the columns of the filters that may go with its own, so that
+-- a list never has to look a run up to reject it.
 CREATE TABLE runs (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -22,7 +23,9 @@ CREATE INDEX runs_by_project ON runs (project, seq, branch, state, verdict, pass
 CREATE INDEX runs_by_branch ON runs (branch, seq, project, state, verdict, passed, kind, created_at);
 CREATE INDEX runs_by_verdict ON runs (verdict, seq, state, passed, kind, created_at);
 CREATE INDEX runs_by_state ON runs (state, seq, passed, kind, created_at);
-CREATE INDEX runs_by_commit ON runs (commit_id, project) WHERE commit_id IS NOT NULL;
+CREATE INDEX runs_by_seq ON runs (seq, passed, kind, created_at);
+CREATE INDEX runs_by_commit ON runs (commit_id, seq, project, branch, state, verdict, passed, kind, created_at)
+    WHERE commit_id IS NOT NULL;
 CREATE INDEX runs_unfinished ON runs (seq, state) WHERE finished_at IS NULL;
 
 CREATE TABLE reports (
@@ -57,30 +60,26 @@ CREATE TABLE outputs (
     metrics TEXT,
     PRIMARY KEY (run, name)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX outputs_by_name ON outputs (project, name, run, branch, status);
+CREATE INDEX outputs_by_name ON outputs (project, name, run, status);
+CREATE INDEX outputs_by_branch ON outputs (project, name, branch, run, status);
 
--- A row's JSON, under the id (run << 32) + position. It is kept apart from what filters read.
+-- A row's JSON, under the id (run << 32) + position.
 CREATE TABLE row_bodies (id INTEGER PRIMARY KEY, body TEXT NOT NULL) STRICT;
-CREATE TRIGGER runs_take_their_rows AFTER DELETE ON runs BEGIN
-    DELETE FROM row_bodies WHERE id >= old.seq << 32 AND id < (old.seq + 1) << 32;
-END;
 
--- An error that was not measured is -1.
+-- What filters read of `count` rows, under the first one's id, with the largest of their errors.
+-- server/store/row_keys.c describes `packed`. All of it can be made anew from row_bodies.
 CREATE TABLE row_keys (
-    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-    position INTEGER NOT NULL,
-    mark TEXT,
+    id INTEGER PRIMARY KEY,
+    count INTEGER NOT NULL,
     error REAL NOT NULL,
     local_error REAL NOT NULL,
-    baseline_kind TEXT,
-    candidate_kind TEXT,
-    baseline_op TEXT,
-    candidate_op TEXT,
-    names TEXT NOT NULL,
-    PRIMARY KEY (run, position)
-) STRICT, WITHOUT ROWID;
-CREATE INDEX rows_by_error ON row_keys (run, error DESC, position);
-CREATE INDEX rows_by_local_error ON row_keys (run, local_error DESC, position);
+    packed BLOB NOT NULL
+) STRICT;
+
+CREATE TRIGGER runs_take_their_rows AFTER DELETE ON runs BEGIN
+    DELETE FROM row_bodies WHERE id >= old.seq << 32 AND id < (old.seq + 1) << 32;
+    DELETE FROM row_keys WHERE id >= old.seq << 32 AND id < (old.seq + 1) << 32;
+END;
 
 CREATE TABLE blobs (sha256 TEXT PRIMARY KEY, size INTEGER NOT NULL, used_at INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 

@@ -5,8 +5,8 @@ server_sources = files(
   'http/form.c', 'http/listener.c', 'http/reply.c', 'http/request.c',
   'jobs/job.c', 'jobs/process.c', 'jobs/queue.c', 'jobs/sandbox.c', 'jobs/worker.c',
   'store/backup.c', 'store/baselines.c', 'store/blobs.c', 'store/digest.c', 'store/disk.c',
-  'store/history.c', 'store/retention.c', 'store/rows.c', 'store/runs.c', 'store/sql.c',
-  'store/storage.c', 'store/tokens.c',
+  'store/history.c', 'store/retention.c', 'store/row_keys.c', 'store/rows.c', 'store/runs.c',
+  'store/sql.c', 'store/storage.c', 'store/tokens.c',
   'watch/log.c', 'watch/meters.c',
 )
 server_sources += custom_target('openapi', input: 'api/openapi.json', output: 'openapi.c', capture: true,

@@ -52,6 +52,7 @@ def test_labels_times_and_outcomes(server, runs):
         return [run["commit"] for run in server.pages("/v1/runs", "runs", project="net", limit=2, **query)]
 
     assert commits(label="third=1") == ["c4", "c1"]
+    assert commits(label="third=1", branch="main") == ["c4"]
     assert commits(label="nightly", passed="true") == ["c3", "c2", "c0"]
     assert commits(since=runs[2]["created_at"]) == [None, "c5", "c4"]
     assert commits(since="2001-02-03T04:05:06+02:00") == commits(since=981173106) == commits()
@@ -84,6 +85,7 @@ def sides(row, member):
         ({"kind": "INPUT"}, lambda row: "INPUT" in sides(row, "kind")),
         ({"op_type": "MatMul"}, lambda row: "MatMul" in sides(row, "op_type")),
         ({"name": "SOFTMAX_"}, lambda row: any("softmax_" in name.lower() for name in sides(row, "name"))),
+        ({"op_type": "Add", "mark": "~="}, lambda row: "Add" in sides(row, "op_type") and row["mark"] in "~="),
         ({"min_error": 1e-3}, lambda row: error(row) >= 1e-3),
         ({"min_local_error": 1e-4}, lambda row: error(row, "local_metrics") >= 1e-4),
     ],
@@ -97,13 +99,22 @@ def test_filters_and_orders_of_rows(server, converted, query, keeps):
         "local_error": lambda row: -error(row, "local_metrics"),
     }
     for sort, key in orders.items():
-        found = server.pages(f"/v1/runs/{converted['id']}/rows", "rows", sort=sort, limit=23, **query)
-        assert found == sorted(kept, key=key)
+        for limit in (23, 150):
+            found = server.pages(f"/v1/runs/{converted['id']}/rows", "rows", sort=sort, limit=limit, **query)
+            assert found == sorted(kept, key=key)
 
 
 def test_rows_from_an_index(server, converted):
     page = server.get(f"/v1/runs/{converted['id']}/rows", limit=3, **{"from": 50}).json()
     assert page["rows"] == converted["rows"][50:53]
+
+
+@pytest.mark.parametrize("sort", ["index", "error"])
+def test_a_cursor_reaches_no_other_runs_rows(server, converted, sort):
+    server.run(baseline=scaler(), candidate=scaler(3))
+    for cursor in (converted["row_count"], 2**32, 2**63 - 1):
+        page = server.get(f"/v1/runs/{converted['id']}/rows", sort=sort, cursor=cursor).json()
+        assert page == {"rows": [], "next": None}
 
 
 def test_a_nan_is_the_largest_error(server):

@@ -59,8 +59,8 @@ def assert_sound(data):
     with closing(sqlite3.connect(data / "lockstep.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert database.execute("PRAGMA foreign_key_check").fetchall() == []
-        counts = "SELECT total(row_count), (SELECT count(*) FROM row_bodies), (SELECT count(*) FROM row_keys) FROM runs"
-        assert len(set(database.execute(counts).fetchone())) == 1
+        counts = ["total(row_count) FROM runs", "count(*) FROM row_bodies", "total(count) FROM row_keys"]
+        assert len({database.execute(f"SELECT {count}").fetchone() for count in counts}) == 1
         known = {digest for (digest,) in database.execute("SELECT sha256 FROM blobs")}
     files = list(data.glob("blobs/*/*"))
     assert {file.name for file in files} == known

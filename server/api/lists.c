@@ -98,9 +98,12 @@ Status answer_rows(Call *call) {
     int order = ROWS_BY_INDEX;
     TRY(marks_read(request, marks));
     TRY(query_choice(request, "sort", orders, &order));
-    RowFilter filter = {
-        *marks ? marks : NULL, NULL, query_value(request, "op-type"), query_value(request, "name"), -1, -1,
-        (RowOrder)order};
+    RowFilter filter = {.marks = *marks ? marks : NULL,
+                        .op_type = query_value(request, "op-type"),
+                        .name = query_value(request, "name"),
+                        .min_error = -1,
+                        .min_local_error = -1,
+                        .order = (RowOrder)order};
     TRY(query_one_of(request, "kind", kinds, &filter.kind));
     TRY(query_number(request, "min-error", INFINITY, &filter.min_error));
     TRY(query_number(request, "min-local-error", INFINITY, &filter.min_local_error));

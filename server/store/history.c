@@ -14,9 +14,6 @@
     "(SELECT json_object('run', id, 'branch', branch, 'commit', commit_id, " \
     "'created_at', " SQL_TIME("created_at") ", 'status', status, 'metrics', json(metrics)) " \
     "FROM runs WHERE seq = run)"
-
-#define OF_TREND "FROM outputs WHERE project = ?1 AND name = ?2 AND (?3 IS NULL OR branch = ?3) "
-#define FAILURES "SELECT " POINT OF_TREND "AND status != 'SUCCESS' "
 /* clang-format on */
 
 Status history_read_summary(Txn *txn, int64_t seq, json_t **summary) {
@@ -38,27 +35,25 @@ Status history_read_run(Txn *txn, int64_t seq, json_t **run) {
 /* SQLite has no statistics to choose by. Each index holds the columns of the filters after its own. */
 static const char *index_for(const RunFilter *filter) {
     if (filter->commit)
-        return "INDEXED BY runs_by_commit";
+        return "runs_by_commit";
     if (filter->branch)
-        return "INDEXED BY runs_by_branch";
+        return "runs_by_branch";
     if (filter->project)
-        return "INDEXED BY runs_by_project";
+        return "runs_by_project";
     if (filter->verdict)
-        return "INDEXED BY runs_by_verdict";
-    return filter->state ? "INDEXED BY runs_by_state" : "";
+        return "runs_by_verdict";
+    return filter->state ? "runs_by_state" : "runs_by_seq";
+}
+
+static Param newest_of(Page page) {
+    return P_INT(page.cursor < 0 ? INT64_MAX : page.cursor);
 }
 
 Status history_write_runs(Txn *txn, const RunFilter *filter, Page page, FILE *out) {
     LOCAL_SELECT(select);
-    select_add(&select, "SELECT seq, " SUMMARY, NO_PARAMS);
-    /* Walking the label's own index finds a rare label as quickly as a common one. */
-    text_printf(&select.sql, "FROM %s %s ",
-                filter->label_key ? "labels CROSS JOIN runs ON seq = run" : "runs",
-                filter->label_key ? "" : index_for(filter));
-    select_add(&select, filter->label_key ? "WHERE run <= ?" : "WHERE seq <= ?",
-               P_INT(page.cursor < 0 ? INT64_MAX : page.cursor));
-    select_filter(&select, "AND key = ?", filter->label_key);
-    select_filter(&select, "AND value = ?", filter->label_value);
+    text_printf(&select.sql, "SELECT seq, %s FROM runs WHERE seq IN (SELECT seq FROM runs INDEXED BY %s ",
+                SUMMARY, index_for(filter));
+    select_add(&select, "WHERE seq <= ?", newest_of(page));
     select_filter(&select, "AND project = ?", filter->project);
     select_filter(&select, "AND branch = ?", filter->branch);
     select_filter(&select, "AND commit_id = ?", filter->commit);
@@ -69,30 +64,48 @@ Status history_write_runs(Txn *txn, const RunFilter *filter, Page page, FILE *ou
         select_add(&select, "AND passed = ?", P_INT(filter->passed));
     if (filter->since >= 0)
         select_add(&select, "AND created_at >= ?", P_INT(filter->since));
-    select_add(&select, filter->label_key ? "ORDER BY run DESC" : "ORDER BY seq DESC", NO_PARAMS);
+    /* The two indexes are merged as they are read, which is quick whichever of them has few matches. */
+    if (filter->label_key) {
+        select_add(&select, "INTERSECT SELECT run FROM labels WHERE run <= ?", newest_of(page));
+        select_add(&select, "AND key = ?", P_TEXT(filter->label_key));
+        select_add(&select, "AND value = ?", P_TEXT(filter->label_value));
+    }
+    select_add(&select, "ORDER BY 1 DESC LIMIT ? + 1) ORDER BY seq DESC", P_INT(page.limit));
     return select_write_page(&select, txn, "runs", page.limit, out);
 }
 
-static Status point_write(Txn *txn, const TrendFilter *filter, const char *name, const char *sql, FILE *out) {
+static void trend_select(Select *select, const char *columns, const TrendFilter *filter) {
+    text_printf(&select->sql, "SELECT %s FROM outputs INDEXED BY %s ", columns,
+                filter->branch ? "outputs_by_branch" : "outputs_by_name");
+    select_add(select, "WHERE project = ?", P_TEXT(filter->project));
+    select_add(select, "AND name = ?", P_TEXT(filter->output));
+    select_filter(select, "AND branch = ?", filter->branch);
+}
+
+/* Writes the first failure, of all or of those after the latest success. */
+static Status failure_write(Txn *txn, const TrendFilter *filter, const char *name, bool since_success,
+                            FILE *out) {
+    LOCAL_SELECT(select);
     LOCAL_QUERY(query);
-    TRY(query_start(&query, txn, sql,
-                    PARAMS(P_TEXT(filter->project), P_TEXT(filter->output), P_TEXT(filter->branch))));
+    trend_select(&select, POINT, filter);
+    if (since_success) {
+        text_add(&select.sql, "AND run > ifnull((");
+        trend_select(&select, "max(run)", filter);
+        text_add(&select.sql, "AND status = 'SUCCESS'), 0) ");
+    }
+    text_add(&select.sql, "AND status != 'SUCCESS' ORDER BY run LIMIT 1");
+    TRY(select_start(&select, txn, &query));
     fprintf(out, ",\n\"%s\":%s", name, query.has_row ? query_text(&query, 0) : "null");
     return OK;
 }
 
 Status history_write_trend(Txn *txn, const TrendFilter *filter, Page page, FILE *out) {
     LOCAL_SELECT(select);
-    select_add(&select, "SELECT run, " POINT " FROM outputs WHERE project = ?", P_TEXT(filter->project));
-    select_filter(&select, "AND name = ?", filter->output);
-    select_filter(&select, "AND branch = ?", filter->branch);
-    select_add(&select, "AND run <= ? ORDER BY run DESC", P_INT(page.cursor < 0 ? INT64_MAX : page.cursor));
+    trend_select(&select, "run, " POINT, filter);
+    select_add(&select, "AND run <= ? ORDER BY run DESC", newest_of(page));
     TRY(select_write_page(&select, txn, "points", page.limit, out));
-    TRY(point_write(txn, filter, "first_failure", FAILURES "ORDER BY run LIMIT 1", out));
-    return point_write(txn, filter, "failing_since",
-                       FAILURES "AND run > ifnull((SELECT max(run) " OF_TREND "AND status = 'SUCCESS'), 0) "
-                                "ORDER BY run LIMIT 1",
-                       out);
+    TRY(failure_write(txn, filter, "first_failure", false, out));
+    return failure_write(txn, filter, "failing_since", true, out);
 }
 
 Status history_parse_time(Txn *txn, const char *text, int64_t *milliseconds) {

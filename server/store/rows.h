@@ -2,19 +2,10 @@
 #pragma once
 
 #include "report/report.h"
-#include "store/sql.h"
+#include "store/row_keys.h"
 
 /* Reads one JSON row a line. `size` is about what they take on disk. */
 MUST_USE Status rows_insert(Txn *txn, int64_t run, FILE *lines, int64_t *count, int64_t *size);
-
-typedef enum RowOrder { ROWS_BY_INDEX, ROWS_BY_ERROR, ROWS_BY_LOCAL_ERROR } RowOrder;
-
-/* A NULL text or a negative number lets every row through. */
-typedef struct RowFilter {
-    const char *marks, *kind, *op_type, *name;
-    double min_error, min_local_error;
-    RowOrder order;
-} RowFilter;
 
 /* In every order, a cursor is the index of the page's first row. */
 MUST_USE Status rows_write_page(Txn *txn, int64_t run, const RowFilter *filter, Page page, FILE *out);

@@ -73,6 +73,8 @@ static int param_bind(sqlite3_stmt *statement, int place, const Param *param) {
         return sqlite3_bind_int64(statement, place, param->integer);
     if (param->type == PARAM_REAL)
         return sqlite3_bind_double(statement, place, param->real);
+    if (param->type == PARAM_BLOB)
+        return sqlite3_bind_blob64(statement, place, param->blob->bytes, param->blob->length, SQLITE_STATIC);
     return sqlite3_bind_text(statement, place, param->text, -1, SQLITE_STATIC);
 }
 
@@ -97,6 +99,15 @@ Status query_next(Query *query) {
 
 int64_t query_int(const Query *query, int column) {
     return sqlite3_column_int64(query->statement, column);
+}
+
+double query_real(const Query *query, int column) {
+    return sqlite3_column_double(query->statement, column);
+}
+
+Bytes query_blob(const Query *query, int column) {
+    const uint8_t *data = sqlite3_column_blob(query->statement, column);
+    return (Bytes){data, (size_t)sqlite3_column_bytes(query->statement, column)};
 }
 
 const char *query_text(const Query *query, int column) {
@@ -129,13 +140,17 @@ Status sql_json(Txn *txn, json_t **value, const char *sql, const Param *params) 
 void select_add(Select *select, const char *clause, Param param) {
     assert(select->count + 1 < COUNT_OF(select->params));
     text_printf(&select->sql, "%s ", clause);
-    if (param.type != PARAM_END)
-        select->params[select->count++] = param;
+    select->params[select->count++] = param;
 }
 
 void select_filter(Select *select, const char *clause, const char *text) {
     if (text)
         select_add(select, clause, P_TEXT(text));
+}
+
+Status select_start(const Select *select, Txn *txn, Query *query) {
+    TRY(text_status(&select->sql, txn->err));
+    return query_start(query, txn, text_string(&select->sql), select->params);
 }
 
 void select_free(Select *select) {
@@ -144,19 +159,22 @@ void select_free(Select *select) {
 
 Status select_write_page(Select *select, Txn *txn, const char *name, int64_t limit, FILE *out) {
     LOCAL_QUERY(query);
-    TRY(text_status(&select->sql, txn->err));
-    TRY(query_start(&query, txn, text_string(&select->sql), select->params));
+    TRY(select_start(select, txn, &query));
     fprintf(out, "\"%s\":[", name);
     for (int64_t count = 0; query.has_row && count < limit; count++) {
         fputs(count ? ",\n" : "\n", out);
         fputs(query_text(&query, 1), out);
         TRY(query_next(&query));
     }
-    if (query.has_row)
-        fprintf(out, "],\"next\":\"%lld\"", (long long)query_int(&query, 0));
+    page_write_end(out, query.has_row ? query_int(&query, 0) : -1);
+    return OK;
+}
+
+void page_write_end(FILE *out, int64_t next) {
+    if (next >= 0)
+        fprintf(out, "],\"next\":\"%lld\"", (long long)next);
     else
         fputs("],\"next\":null", out);
-    return OK;
 }
 
 char *json_compact(const json_t *value) {

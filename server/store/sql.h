@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "store/storage.h"
@@ -27,17 +28,19 @@ void txn_end(Txn *txn);
 
 /* A list of parameters ends with a zeroed one. A NULL text is SQL's NULL. Texts are borrowed. */
 typedef struct Param {
-    enum { PARAM_END, PARAM_INT, PARAM_REAL, PARAM_TEXT } type;
+    enum { PARAM_END, PARAM_INT, PARAM_REAL, PARAM_TEXT, PARAM_BLOB } type;
     union {
         int64_t integer;
         double real;
         const char *text;
+        const Text *blob;
     };
 } Param;
 
 #define P_INT(value) ((Param){PARAM_INT, .integer = (value)})
 #define P_REAL(value) ((Param){PARAM_REAL, .real = (value)})
 #define P_TEXT(value) ((Param){PARAM_TEXT, .text = (value)})
+#define P_BLOB(value) ((Param){PARAM_BLOB, .blob = (value)})
 #define NO_PARAMS ((Param){PARAM_END})
 #define PARAMS(...) ((const Param[]){__VA_ARGS__, NO_PARAMS})
 
@@ -58,6 +61,8 @@ MUST_USE Status query_run(Query *query, const Param *params);
 MUST_USE Status query_start(Query *query, Txn *txn, const char *sql, const Param *params);
 MUST_USE Status query_next(Query *query);
 int64_t query_int(const Query *query, int column);
+double query_real(const Query *query, int column);
+Bytes query_blob(const Query *query, int column);       /* until the next row */
 const char *query_text(const Query *query, int column); /* "" for NULL; until the next row */
 void query_close(Query *query);
 
@@ -71,7 +76,7 @@ MUST_USE Status sql_json(Txn *txn, json_t **value, const char *sql, const Param 
 MUST_USE Status sql_script(sqlite3 *db, const char *sql, Error *err);
 Status sql_failure(sqlite3 *db, Error *err);
 
-/* A statement put together from clauses, each with one parameter at most. Free its `sql`. */
+/* A statement put together from clauses, with their parameters.  */
 typedef struct Select {
     Text sql;
     Param params[24];
@@ -83,6 +88,7 @@ void select_add(Select *select, const char *clause, Param param);
 
 /* Adds the clause unless the text is NULL. */
 void select_filter(Select *select, const char *clause, const char *text);
+MUST_USE Status select_start(const Select *select, Txn *txn, Query *query);
 void select_free(Select *select);
 
 typedef struct Page {
@@ -92,6 +98,9 @@ typedef struct Page {
 
 /* Writes `"NAME":[ITEM,...],"next":CURSOR`, from a statement that gives keys and JSON texts. */
 MUST_USE Status select_write_page(Select *select, Txn *txn, const char *name, int64_t limit, FILE *out);
+
+/* Ends a page's array, and writes "next". A negative cursor is null. */
+void page_write_end(FILE *out, int64_t next);
 
 /* Compact text, to be freed; NULL if the value is NULL or memory runs out. */
 char *json_compact(const json_t *value);

@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "blame/search.h"
+#include "blame/results.h"
 
 void findings_close(Findings *findings) {
     vec_free(&findings->rows);
@@ -72,7 +72,7 @@ static Status open_candidate(Search *search) {
 }
 
 /* Whether a chain of results that all differ leads from the culprit to an output. */
-static Status trace_reach(Search *search, const Free *free, Culprit *culprit) {
+static Status trace_reach(Search *search, const Actual *actual, Culprit *culprit) {
     const Plan *plan = search->plan;
     CTX_SCOPE(search->cx);
     bool *reached = ctx_scratch(search->cx, (size_t)plan->slot_count, sizeof(bool));
@@ -80,13 +80,13 @@ static Status trace_reach(Search *search, const Free *free, Culprit *culprit) {
     memset(reached, 0, (size_t)plan->slot_count * sizeof(bool));
     reached[culprit->candidate.slot] = true;
     for (int slot = culprit->candidate.slot; slot < plan->slot_count && !culprit->reaches_output; slot++) {
-        const Metrics *metrics = free[slot].metrics;
+        const Metrics *metrics = actual[slot].metrics;
         const Link *link = &search->links[slot];
         /* Not by the relative L2 error, which a mask swamps. */
         double noise = fmin(dtype_tolerance(link->dtype), culprit->local_error / 1000) *
                        fmax(link->sketch.highest, -link->sketch.lowest);
         bool agrees = metrics && link_matched(link) && !metrics->dnan && metrics->abs <= noise &&
-                      shape_equal(&free[slot].side->shape, &link->shape);
+                      shape_equal(&actual[slot].side->shape, &link->shape);
         if (!reached[slot] || (agrees && slot != culprit->candidate.slot))
             continue;
         culprit->reaches_output = plan->slots[slot].is_output;
@@ -112,19 +112,19 @@ static Status warn_of_random_steps(Search *search) {
     return OK;
 }
 
-static Status conclude(Search *search, const Pairs *pairs, const Free *free, bool ran) {
+static Status conclude(Search *search, const Pairs *pairs, const Actual *actual, bool ran) {
     Findings *findings = search->findings;
     if (findings->culprits.count)
         qsort(findings->culprits.items, findings->culprits.count, sizeof(Culprit), graph_order);
     if (ran)
-        TRY(precision_rank(search, free));
+        TRY(losses_rank(search, actual));
     VEC_EACH (culprit, &findings->culprits) {
         culprit->reaches_output = culprit->harm > 0;
         if (isnan(culprit->harm))
-            TRY(trace_reach(search, free, culprit));
+            TRY(trace_reach(search, actual, culprit));
     }
     TRY(warn_of_random_steps(search));
-    return rows_list(search, pairs, free);
+    return rows_list(search, pairs, actual);
 }
 
 Status blame_compare(Ctx *cx, const Comparison *comparison, Findings *findings) {
@@ -137,14 +137,14 @@ Status blame_compare(Ctx *cx, const Comparison *comparison, Findings *findings) 
     if (run_baseline(&search) != OK)
         return list_baseline_so_far(&search);
     Pairs pairs;
-    Free *free = CTX_NEW(cx, Free, (size_t)search.plan->slot_count);
-    NEED(cx, free);
+    Actual *actual = CTX_NEW(cx, Actual, (size_t)search.plan->slot_count);
+    NEED(cx, actual);
 
     TRY(resync_run(&search));
     TRY(pairs_assign(&search, &pairs));
-    Status status = free_run(&search, &pairs, free);
+    Status status = free_run(&search, &pairs, actual);
     Error failure = cx->err;
-    TRY(conclude(&search, &pairs, free, status == OK));
+    TRY(conclude(&search, &pairs, actual, status == OK));
     if (status != OK) {
         cx->err = failure;
         error_prefix(&cx->err, "the candidate stopped");

@@ -1,4 +1,4 @@
-/* Says in words how one tensor differs from another. */
+/* How one tensor differs from another: in words, by channel, or only by rounding. */
 #pragma once
 
 #include "base/text.h"
@@ -11,6 +11,14 @@ typedef struct Channel {
     int64_t index;
     double error; /* relative L2 within it */
 } Channel;
+
+static inline bool value_is_real(const Value *value) {
+    return value->kind == VALUE_TENSOR && dtype_in(value->dtype, TYPES_REAL);
+}
+
+static inline bool values_comparable(const Value *expected, const Value *got) {
+    return value_is_real(expected) && value_is_real(got) && expected->count == got->count && got->count;
+}
 
 /* Appends a predicate, as "is the baseline's, transposed" or "has channel 17 negated". `patterned`
  * tells whether a pattern was found, beyond a count of differing elements. */

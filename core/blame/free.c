@@ -1,11 +1,11 @@
 /* The free-running pass: the candidate on its own values, which gives the cumulative errors and the
  * outputs. While those values are the resynchronised pass's, nothing is computed again. */
-#include "blame/search.h"
+#include "blame/results.h"
 
 typedef struct Runner {
     Search *search;
     const Pairs *pairs;
-    Free *free;
+    Actual *actual;
     bool *shared; /* by slot: its value is the resynchronised one */
     Stepper stepper;
 } Runner;
@@ -14,20 +14,20 @@ static void runner_close(Runner *runner) {
     stepper_close(&runner->stepper);
 }
 
-static Status within_tolerance(Search *search, Value *expected, Value *got, int base, Free *free) {
+static Status within_tolerance(Search *search, Value *expected, Value *got, int base, Actual *actual) {
     const Tolerance *tolerance = &search->comparison->tolerance;
     const Sketch *sketch = &search->baseline.sketches[base];
-    const Metrics *metrics = free->metrics;
+    const Metrics *metrics = actual->metrics;
     bool floats = got->kind != VALUE_TENSOR || dtype_is_float(got->dtype);
-    free->agrees = !metrics->dnan && metrics->abs <= (floats ? tolerance->atol : 0);
-    if (free->agrees || metrics->dnan || !floats ||
+    actual->agrees = !metrics->dnan && metrics->abs <= (floats ? tolerance->atol : 0);
+    if (actual->agrees || metrics->dnan || !floats ||
         metrics->abs > tolerance->atol + tolerance->rtol * fmax(sketch->highest, -sketch->lowest))
         return OK;
     Judgement judgement;
     if (got->kind == VALUE_TENSOR && dtype_in(expected->dtype, TYPES_REAL))
         NEED(search->cx, got = tensor_cast(search->cx, got, expected->dtype));
     TRY(judge_values(search->cx, expected, got, &(Tolerance){tolerance->atol, tolerance->rtol}, &judgement));
-    free->agrees = judgement.outcome == OUTCOME_SUCCESS;
+    actual->agrees = judgement.outcome == OUTCOME_SUCCESS;
     return OK;
 }
 
@@ -46,7 +46,7 @@ static Status expected_for(Runner *runner, int slot, const Value *got, Value **e
 static Status measure(Runner *runner, int slot, Value *value, const Sketch *sketch) {
     Search *search = runner->search;
     Ctx *cx = search->cx;
-    Free *free = &runner->free[slot];
+    Actual *actual = &runner->actual[slot];
     int base = runner->pairs->base[slot];
     Value *expected;
     TRY(expected_for(runner, slot, value, &expected));
@@ -54,16 +54,16 @@ static Status measure(Runner *runner, int slot, Value *value, const Sketch *sket
     if (!metrics_possible(expected, value))
         return OK;
     Metrics *metrics = CTX_NEW(cx, Metrics, 1);
-    NEED(cx, free->metrics = metrics);
+    NEED(cx, actual->metrics = metrics);
     TRY(metrics_measure(cx, expected, value, metrics));
     const Sketch *base_sketch = &search->baseline.sketches[base];
     if (metrics->dnan)
-        free->ruin = RUIN_NAN;
+        actual->ruin = RUIN_NAN;
     else if (sketch->zeros == sketch->count && base_sketch->zeros < base_sketch->count)
-        free->ruin = RUIN_ZERO;
+        actual->ruin = RUIN_ZERO;
     else if (sketch->special > base_sketch->special)
-        free->ruin = RUIN_INFINITE;
-    return within_tolerance(search, expected, value, base, free);
+        actual->ruin = RUIN_INFINITE;
+    return within_tolerance(search, expected, value, base, actual);
 }
 
 static Status record_own(Runner *runner, int slot, Value *value) {
@@ -74,10 +74,10 @@ static Status record_own(Runner *runner, int slot, Value *value) {
     if (!runner->shared[slot] || link->quantisation.scale)
         TRY(sketch_take(search->cx, value, &sketch));
     NEED(search->cx,
-         runner->free[slot].side = side_of_slot(search->cx, search->plan, slot, value, sketch.summary));
+         runner->actual[slot].side = side_of_slot(search->cx, search->plan, slot, value, sketch.summary));
     if (runner->pairs->base[slot] >= 0)
         TRY(measure(runner, slot, value, &sketch));
-    const Metrics *metrics = runner->free[slot].metrics;
+    const Metrics *metrics = runner->actual[slot].metrics;
     /* Errors can die out, as after an ArgMax. */
     if (!runner->shared[slot] && link->like >= 0 && metrics && metrics->abs == 0 &&
         runner->pairs->ways[slot] == WAY_VALUE) {
@@ -91,7 +91,7 @@ static Status record_own(Runner *runner, int slot, Value *value) {
 static Status record_shared(Runner *runner, int slot) {
     Search *search = runner->search;
     const Link *link = &search->links[slot];
-    Free *free = &runner->free[slot];
+    Actual *actual = &runner->actual[slot];
     int base = runner->pairs->base[slot];
     runner->shared[slot] = true;
     if (base >= 0 && !(link->exact && link_root(search, slot) == baseline_root(&search->baseline, base))) {
@@ -102,10 +102,10 @@ static Status record_shared(Runner *runner, int slot) {
     }
     const Value outline = {link->kind, link->dtype, link->shape};
     NEED(search->cx,
-         free->side = side_of_slot(search->cx, search->plan, slot, &outline, link->sketch.summary));
+         actual->side = side_of_slot(search->cx, search->plan, slot, &outline, link->sketch.summary));
     if (base >= 0) {
-        NEED(search->cx, free->metrics = metrics_of_equals(search->cx, link->sketch.count));
-        free->agrees = true;
+        NEED(search->cx, actual->metrics = metrics_of_equals(search->cx, link->sketch.count));
+        actual->agrees = true;
     }
     return OK;
 }
@@ -166,10 +166,10 @@ static Status keep_outputs(Runner *runner) {
     return OK;
 }
 
-Status free_run(Search *search, const Pairs *pairs, Free *free) {
+Status free_run(Search *search, const Pairs *pairs, Actual *actual) {
     const Plan *plan = search->plan;
     CLEANUP(runner_close)
-    Runner runner = {search, pairs, free, CTX_NEW(search->cx, bool, (size_t)plan->slot_count)};
+    Runner runner = {search, pairs, actual, CTX_NEW(search->cx, bool, (size_t)plan->slot_count)};
     NEED(search->cx, runner.shared);
     TRY(stepper_open(&runner.stepper, search->cx, plan, search->comparison->candidate_inputs));
     for (int slot = 0; slot < plan->slot_count; slot++) {

@@ -1,5 +1,5 @@
 /* Measures harm by experiment: the baseline runs on from one of the candidate's results. */
-#include "blame/search.h"
+#include "blame/results.h"
 
 /* The candidate's own value in the form of `base`. */
 static Status own_as_baseline(Search *search, int slot, Value **value) {

@@ -124,6 +124,26 @@ Status link_set(Search *search, int slot, Link link, Value *own) {
     return OK;
 }
 
+Link link_of_value(Link link, const Value *value) {
+    link.done = true;
+    link.kind = value->kind;
+    link.dtype = value->dtype;
+    link.shape = value->shape;
+    return link;
+}
+
+Status link_identical(Search *search, int slot, Link link, int base, Match match) {
+    const Baseline *baseline = &search->baseline;
+    const Side *side = baseline->sides[base];
+    link = link_of_value(link, &(Value){side->value_kind, side->dtype, side->shape});
+    link.match = match;
+    link.base = base;
+    link.like = baseline->known[base].same;
+    link.exact = true;
+    link.sketch = baseline->sketches[base];
+    return link_set(search, slot, link, NULL);
+}
+
 Status link_substitute(Search *search, const Swap *swap, Match match) {
     Ctx *cx = search->cx;
     CTX_SCOPE(cx);
@@ -147,6 +167,16 @@ Status link_substitute(Search *search, const Swap *swap, Match match) {
     link.local = NULL;
     link.idle = false;
     return link_set(search, swap->slot, link, own);
+}
+
+bool can_stand_in(const Side *side, const Link *link) {
+    if (side->value_kind != link->kind)
+        return false;
+    if (side->dtype == link->dtype || link->kind != VALUE_TENSOR)
+        return true;
+    bool floats = dtype_is_float(link->dtype) || link->quantisation.scale;
+    return dtype_in(side->dtype, TYPES_REAL) && dtype_in(link->dtype, TYPES_REAL) &&
+           dtype_is_float(side->dtype) == floats;
 }
 
 bool link_is_surplus(const Search *search, int slot, int base) {
@@ -192,4 +222,20 @@ Quantisation link_quantisation(const Search *search, int slot, DType dtype) {
             quantisation = (Quantisation){scale->sketch.sum, zero->sketch.sum};
     }
     return quantisation;
+}
+
+/* The slot of the scale by which a weight is dequantised, or -1. */
+static int scale_slot(const Plan *plan, int slot) {
+    for (int source; (source = slot_moved_from(plan, slot)) >= 0; slot = source) {
+        const Step *step = slot_step(plan, slot);
+        if ((step_flags(step) & OP_QUANTISED) && step->input_count > 1 && step->inputs[1] >= 0)
+            return step->inputs[1];
+    }
+    return -1;
+}
+
+double weight_step(const Search *search, int slot, int base) {
+    int ours = scale_slot(search->plan, slot), theirs = scale_slot(search->baseline.plan, base);
+    return fmax(ours >= 0 ? search->links[ours].sketch.highest : 0,
+                theirs >= 0 ? search->baseline.sketches[theirs].highest : 0);
 }

@@ -1,32 +1,10 @@
 /* Finds the baseline's counterpart of each candidate result: by structure if it can, else by value. */
-#include "blame/search.h"
+#include "blame/inquiry.h"
 
 enum { MOST_NEAR = 160, MOST_FAR = 12, NEAR_PER_STEP = 12, FEW_ELEMENTS = 16 };
 
 /* Away from where a result is expected, only a close likeness is evidence. */
 static const double FAR_TOLERANCE = 0.03;
-
-static const Link UNLINKED = {.base = -1, .like = -1, .anchor = -1};
-
-static Link link_of_value(Link link, const Value *value) {
-    link.done = true;
-    link.kind = value->kind;
-    link.dtype = value->dtype;
-    link.shape = value->shape;
-    return link;
-}
-
-static Status link_identical(Search *search, int slot, Link link, int base, Match match) {
-    const Baseline *baseline = &search->baseline;
-    const Side *side = baseline->sides[base];
-    link = link_of_value(link, &(Value){side->value_kind, side->dtype, side->shape});
-    link.match = match;
-    link.base = base;
-    link.like = baseline->known[base].same;
-    link.exact = true;
-    link.sketch = baseline->sketches[base];
-    return link_set(search, slot, link, NULL);
-}
 
 /* What a step's results take over from its inputs, until they are matched themselves. */
 static Link link_inherited(const Search *search, const Step *step) {
@@ -299,7 +277,7 @@ static Status match_result(Search *search, const Step *step, int slot, Link link
     }
     bool doubtful;
     TRY(link_set(search, slot, quest.link, value));
-    TRY(culprit_doubt(search, slot, link.depth, &doubtful));
+    TRY(audit_doubt(search, slot, link.depth, &doubtful));
     if (doubtful) {
         quest.link.match = MATCH_NONE;
         quest.link.layout = NULL;
@@ -354,68 +332,5 @@ Status match_step(Search *search, const Step *step) {
         TRY(match_computed(search, step));
     EACH_OUTPUT (slot, step)
         TRY(prefer_goal(search, slot));
-    return OK;
-}
-
-/* Paired inputs should hold the same data, though perhaps in another layout or width. */
-static Status match_input(Search *search, int slot, int base) {
-    Ctx *cx = search->cx;
-    CTX_SCOPE(cx);
-    Value *got, *expected;
-    Likeness likeness;
-    TRY(store_get(search->store, slot, &got));
-    TRY(store_get(search->baseline.store, base, &expected));
-    TRY(likeness_measure(cx, expected, &search->baseline.sketches[base], got, 0.25, &likeness));
-    if (likeness.distance > dtype_tolerance(got->dtype) + dtype_tolerance(expected->dtype)) {
-        const char *warning = ctx_printf(cx,
-                                         "The models were given different values for input '%s', and "
-                                         "culprits are sought as if both had the baseline's.",
-                                         search->plan->slots[slot].name);
-        NEED(cx, warning);
-        if (got->kind != expected->kind || got->count != expected->count ||
-            !dtype_in(got->dtype, TYPES_REAL) || !dtype_in(expected->dtype, TYPES_REAL))
-            return OK;
-        TRY(vec_push(&search->findings->warnings, warning, &cx->err));
-    }
-    return link_substitute(search, &(Swap){slot, base, likeness.layout, got->shape}, MATCH_SIBLING);
-}
-
-Status match_identical_sources(Search *search) {
-    for (int slot = 0; slot < search->plan->slot_count; slot++) {
-        CTX_SCOPE(search->cx);
-        Link *link = &search->links[slot];
-        Value *value;
-        int base;
-        if (link_matched(link))
-            continue;
-        *link = UNLINKED;
-        if (search->plan->slots[slot].producer >= 0)
-            continue;
-        TRY(store_get(search->store, slot, &value));
-        TRY(baseline_find_identical(&search->baseline, value, &base));
-        *link = link_of_value(UNLINKED, value);
-        if (base >= 0)
-            TRY(link_identical(search, slot, UNLINKED, base, MATCH_VALUE));
-    }
-    return OK;
-}
-
-/* An initializer may also be a result of the baseline's, folded. */
-Status match_sources(Search *search) {
-    const Plan *plan = search->plan;
-    TRY(match_identical_sources(search));
-    for (int slot = 0; slot < plan->slot_count; slot++) {
-        CTX_SCOPE(search->cx);
-        Value *value;
-        if (plan->slots[slot].producer >= 0 || link_matched(&search->links[slot]))
-            continue;
-        TRY(store_get(search->store, slot, &value));
-        TRY(sketch_take(search->cx, value, &search->links[slot].sketch));
-    }
-    for (int k = 0; k < plan->input_count; k++) {
-        int paired = search->comparison->input_pairs[k];
-        if (paired >= 0 && !link_matched(&search->links[plan->inputs[k]]))
-            TRY(match_input(search, plan->inputs[k], search->baseline.plan->inputs[paired]));
-    }
     return OK;
 }

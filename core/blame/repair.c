@@ -1,6 +1,6 @@
 /* Looks for one edit to the candidate's stretch that makes it give the baseline's result. Such an edit
  * proves both the node and the cause, even where the two stretches have different forms. */
-#include "blame/search.h"
+#include "blame/inquiry.h"
 
 Status step_with_attribute(Ctx *cx, const Step *step, const char *name, const Attr *value, Step *edited) {
     Node *node = ctx_scratch(cx, 1, sizeof *node);

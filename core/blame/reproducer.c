@@ -1,5 +1,5 @@
 /* Turns a culprit's stretches into two small models that take the same real inputs. */
-#include "blame/search.h"
+#include "blame/inquiry.h"
 
 typedef struct Inputs {
     VEC(Value *) values;

@@ -4,7 +4,7 @@
  * vindicated sooner than that, and there is no use in running on from a fault. When all that is left
  * waits, a substitution is sought. If none heals, the horizon doubles. */
 #include "base/queue.h"
-#include "blame/search.h"
+#include "blame/inquiry.h"
 
 enum { FIRST_HORIZON = 14, MOST_SUBSTITUTIONS = 1000, MOST_ITERATIONS_HEALED = 10000 };
 
@@ -76,7 +76,7 @@ static Status resync_step(Resync *resync, int index) {
                              (double)++resync->ran_count / search->plan->step_count);
     EACH_OUTPUT (slot, step) {
         if (link_matched(&search->links[slot]) && search->roles[slot].live) {
-            TRY(culprit_audit(search, slot));
+            TRY(audit_match(search, slot));
             forget_insides(resync, step, &(int){32});
         }
         TRY(queue_readers(resync, slot));
@@ -130,7 +130,7 @@ static Status resync_undo(Resync *resync, int slot) {
             resync->ran[*reader] = false;
             resync->ran_count--;
             EACH_OUTPUT (output, step) {
-                link_store(search, output, &(Link){.base = -1, .like = -1, .anchor = -1});
+                link_store(search, output, &UNLINKED);
                 store_forget(search->store, output);
                 TRY(vec_push(&changed, output, &search->cx->err));
             }

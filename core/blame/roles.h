@@ -36,10 +36,10 @@ int slot_position(const Plan *plan, int slot);
 /* Whether both have the same operator, whatever its version. */
 bool step_same_operator(const Step *a, const Step *b);
 
-/* Whether both compute the same function of their inputs, as far as the op table tells. Random ones do not.
- */
+/* Whether both compute the same function of their inputs, by the op table. Random ones do not. */
 bool step_same_function(const Step *a, const Step *b);
 
+/* Loops over the slots that are not omitted. Within them, `NAME_at` is the position of the slot `NAME`. */
 #define EACH_INPUT(slot, step)                                                                               \
     for (int slot##_at = 0, slot; slot##_at < (step)->input_count; slot##_at++)                              \
         if ((slot = (step)->inputs[slot##_at]) >= 0)

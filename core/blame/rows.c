@@ -1,13 +1,13 @@
 /* Lists the rows of a graph alignment. They follow the baseline's order, and what only the candidate has
  * stands before the first pair that it leads to. */
-#include "blame/search.h"
+#include "blame/results.h"
 
 enum { ITERATIONS_SHOWN = 2 };
 
 typedef struct Lister {
     Search *search;
     const Pairs *pairs;
-    const Free *free;
+    const Actual *actual;
     int *culprits; /* by candidate slot, as Row has it */
     Table shown;   /* how many rows each node of a loop has had */
 } Lister;
@@ -38,14 +38,14 @@ static Status add_row(Lister *lister, Row row) {
 
 static Row row_of(const Lister *lister, int slot, const Side *base_side, const Side *side) {
     const Link *link = &lister->search->links[slot];
-    const Free *free = &lister->free[slot];
+    const Actual *actual = &lister->actual[slot];
     int culprit = lister->culprits[slot];
     if (!base_side)
         return (Row){'+', NULL, side, .culprit = culprit};
     bool faulty = culprit && cause_is_logic(lister->search->findings->culprits.items[culprit - 1].cause) &&
                   lister->search->findings->culprits.items[culprit - 1].candidate.slot == slot;
-    Row row = {free->agrees && !faulty ? '=' : '~', base_side,         side, free->metrics, link->local,
-               .note = lister->pairs->notes[slot],  .culprit = culprit};
+    Row row = {actual->agrees && !faulty ? '=' : '~', base_side,         side, actual->metrics, link->local,
+               .note = lister->pairs->notes[slot],    .culprit = culprit};
     if (link->layout && base_side->slot == link->base)
         row.layout = link->layout;
     if (side->step && (step_flags(side->step) & OP_RANDOM))
@@ -75,8 +75,8 @@ static Status add_pair(Lister *lister, int slot, const Side *base_side, const Si
 static Status add_baseline_slot(Lister *lister, int base) {
     const Side *side = lister->search->baseline.sides[base];
     int slot = lister->pairs->slot[base];
-    if (slot >= 0 && lister->free[slot].side)
-        return add_pair(lister, slot, side, lister->free[slot].side);
+    if (slot >= 0 && lister->actual[slot].side)
+        return add_pair(lister, slot, side, lister->actual[slot].side);
     return add_row(lister, (Row){'-', side});
 }
 
@@ -99,13 +99,13 @@ static Status add_outputs(Lister *lister) {
             if (link->exact)
                 NEED(cx, row.local_metrics = metrics_of_equals(cx, link->sketch.count));
             NEED(cx, row.candidate =
-                         side_of_output(cx, plan, other, lister->free[plan->outputs[other].slot].side));
+                         side_of_output(cx, plan, other, lister->actual[plan->outputs[other].slot].side));
         }
         TRY(vec_push(&search->findings->rows, row, &cx->err));
     }
     for (int k = 0; outputs && k < plan->output_count; k++) {
         const Side *side =
-            paired[k] ? NULL : side_of_output(cx, plan, k, lister->free[plan->outputs[k].slot].side);
+            paired[k] ? NULL : side_of_output(cx, plan, k, lister->actual[plan->outputs[k].slot].side);
         if (!paired[k])
             NEED(cx, side);
         if (side)
@@ -150,23 +150,23 @@ static void count_coverage(const Lister *lister) {
     }
 }
 
-Status rows_list(Search *search, const Pairs *pairs, const Free *free) {
+Status rows_list(Search *search, const Pairs *pairs, const Actual *actual) {
     Ctx *cx = search->cx;
     CTX_SCOPE(cx);
     size_t slots = (size_t)search->plan->slot_count, count = 0;
-    CLEANUP(lister_close) Lister lister = {search, pairs, free, CTX_NEW(cx, int, slots)};
+    CLEANUP(lister_close) Lister lister = {search, pairs, actual, CTX_NEW(cx, int, slots)};
     Placed *own = ctx_scratch(cx, slots + 1, sizeof *own);
     NEED(cx, lister.culprits && own);
     for (size_t k = search->findings->culprits.count; k > 0; k--)
         lister.culprits[search->findings->culprits.items[k - 1].candidate.slot] = (int)k;
     for (int slot = 0; slot < (int)slots; slot++)
-        if (pairs->base[slot] < 0 && free[slot].side)
+        if (pairs->base[slot] < 0 && actual[slot].side)
             own[count++] = (Placed){place_of(&lister, slot), slot};
     qsort(own, count, sizeof *own, placed_order);
     size_t next = 0;
     for (int base = 0; base <= search->baseline.plan->slot_count; base++) {
         for (; next < count && own[next].place <= base; next++)
-            TRY(add_pair(&lister, own[next].slot, NULL, free[own[next].slot].side));
+            TRY(add_pair(&lister, own[next].slot, NULL, actual[own[next].slot].side));
         if (base < search->baseline.plan->slot_count)
             TRY(add_baseline_slot(&lister, base));
     }

@@ -110,16 +110,6 @@ static Status find_counterparts(Lineup *lineup) {
     return OK;
 }
 
-bool can_stand_in(const Side *side, const Link *link) {
-    if (side->value_kind != link->kind)
-        return false;
-    if (side->dtype == link->dtype || link->kind != VALUE_TENSOR)
-        return true;
-    bool floats = dtype_is_float(link->dtype) || link->quantisation.scale;
-    return dtype_in(side->dtype, TYPES_REAL) && dtype_in(link->dtype, TYPES_REAL) &&
-           dtype_is_float(side->dtype) == floats;
-}
-
 /* Small stretches that start from the same values and end in the same operator are likeliest. */
 static Status add_guess(Lineup *lineup, int slot, const Counterpart *counterpart) {
     const Search *search = lineup->search;

@@ -1,21 +1,6 @@
 /* Pairs the weights that are not identical, by use and then by value, and says how they differ. */
-#include "blame/search.h"
-
-/* The slot of the scale by which a weight is dequantised, or -1. */
-static int scale_slot(const Plan *plan, int slot) {
-    for (int source; (source = slot_moved_from(plan, slot)) >= 0; slot = source) {
-        const Step *step = slot_step(plan, slot);
-        if ((step_flags(step) & OP_QUANTISED) && step->input_count > 1 && step->inputs[1] >= 0)
-            return step->inputs[1];
-    }
-    return -1;
-}
-
-double weight_step(const Search *search, int slot, int base) {
-    int ours = scale_slot(search->plan, slot), theirs = scale_slot(search->baseline.plan, base);
-    return fmax(ours >= 0 ? search->links[ours].sketch.highest : 0,
-                theirs >= 0 ? search->baseline.sketches[theirs].highest : 0);
-}
+#include "blame/results.h"
+#include "blame/stretch.h"
 
 static bool are_free_weights(const Search *search, const Pairs *pairs, int slot, int base) {
     int weight = search->roles[slot].weight, base_weight = search->baseline.roles[base].weight;

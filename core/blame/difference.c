@@ -11,16 +11,44 @@ typedef struct Sums {
     double n, e, g, ee, gg, eg, dd;
 } Sums;
 
+static inline bool are_ordinary(double e, double g) {
+    return (fabs(e) < INFINITY) & (fabs(g) < INFINITY) & ((e > MASK_LEVEL) | (g > MASK_LEVEL));
+}
+
+static inline void sums_merge(Sums *sums, Sums more) {
+    *sums = (Sums){sums->n + more.n,   sums->e + more.e,   sums->g + more.g,  sums->ee + more.ee,
+                   sums->gg + more.gg, sums->eg + more.eg, sums->dd + more.dd};
+}
+
 static void sums_add(Sums *sums, double e, double g) {
-    if (!isfinite(e) || !isfinite(g) || (e <= MASK_LEVEL && g <= MASK_LEVEL))
-        return;
-    *sums = (Sums){sums->n + 1,
-                   sums->e + e,
-                   sums->g + g,
-                   sums->ee + e * e,
-                   sums->gg + g * g,
-                   sums->eg + e * g,
-                   sums->dd + (g - e) * (g - e)};
+    if (are_ordinary(e, g))
+        sums_merge(sums, (Sums){1, e, g, e * e, g * g, e * g, (g - e) * (g - e)});
+}
+
+/* A block, in two loops, since each must be simple to vectorise. */
+VECTORISED static void sums_add_block(Sums *sums, const LooseF64 *expected, const LooseF64 *got,
+                                      size_t count) {
+    double x[LANE_BLOCK], y[LANE_BLOCK];
+    size_t n = 0;
+    for (size_t k = 0; k < count; k++) {
+        double e = expected[k], g = got[k];
+        bool ordinary = are_ordinary(e, g);
+        x[k] = ordinary ? e : 0;
+        y[k] = ordinary ? g : 0;
+        n += ordinary;
+    }
+    double e[WAYS] = {0}, g[WAYS] = {0}, ee[WAYS] = {0}, gg[WAYS] = {0}, eg[WAYS] = {0}, dd[WAYS] = {0};
+    EACH_WAY(count, {
+        e[l] += x[k];
+        g[l] += y[k];
+        ee[l] += x[k] * x[k];
+        gg[l] += y[k] * y[k];
+        eg[l] += x[k] * y[k];
+        dd[l] += (y[k] - x[k]) * (y[k] - x[k]);
+    });
+    sums->n += (double)n;
+    for (size_t l = 0; l < WAYS; l++)
+        sums_merge(sums, (Sums){0, e[l], g[l], ee[l], gg[l], eg[l], dd[l]});
 }
 
 /* Sums for each index along an axis of `got`; for an axis of -1, one for the whole. */
@@ -35,9 +63,14 @@ static Sums *sums_along(Ctx *cx, const Tensor *expected, const Tensor *got, int 
         size_t count = MIN(LANE_BLOCK, got->count - start);
         const LooseF64 *e = elements_block(expected, LANE_F64, start, 1, count, &ours);
         const LooseF64 *g = elements_block(got, LANE_F64, start, 1, count, &theirs);
-        for (size_t k = 0; k < count; k++) {
-            sums_add(&sums[index], e[k], g[k]);
-            if (++within == inner) {
+        for (size_t k = 0, run; k < count; k += run) {
+            run = inner < 4 * (size_t)WAYS ? 1 : MIN(count - k, inner - within);
+            if (run == 1)
+                sums_add(&sums[index], e[k], g[k]);
+            else
+                sums_add_block(&sums[index], e + k, g + k, run);
+            within += run;
+            if (within == inner) {
                 within = 0;
                 index = index + 1 == size ? 0 : index + 1;
             }

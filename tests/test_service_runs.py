@@ -186,6 +186,13 @@ def test_blobs_are_stored_once(server):
     assert [file.read_bytes() for file in server.data.glob("blobs/*/*")].count(content) == 1
 
 
+@pytest.mark.parametrize("size", [(10 << 20) - 1, 10 << 20, (12 << 20) + 1])
+def test_a_large_upload_is_stored_whole(server, size):
+    content = np.random.default_rng(size).bytes(size)
+    server.run(kind="trace", model=content)
+    assert next(server.data.glob(f"blobs/*/{sha256(content)}")).read_bytes() == content
+
+
 def test_a_retry_gives_the_same_run(server):
     key = {"Idempotency-Key": "job-1"}
     first, second = (server.post("?wait=60", headers=key, project="retry", **GOOD).json() for _ in range(2))

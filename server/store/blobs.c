@@ -7,7 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "base/vec.h"
+
+/* The page cache keeps a file in pieces as large as the writes that made it. Written as it arrives, a model
+ * costs every worker that maps it five times the page faults. Small uploads are not worth the memory. */
+enum { PIECE_BYTES = 2 << 20, SMALL_UPLOAD = 4 * PIECE_BYTES };
 
 static Path upload_path(const Upload *upload, const Storage *store) {
     return path_of("%s/tmp/%s", store->folder.text, upload->name);
@@ -25,13 +30,28 @@ Status upload_open(Upload *upload, const Storage *store, Error *err) {
     return upload->fd >= 0 ? OK : disk_failure("store an upload", err);
 }
 
+static Status upload_flush(Upload *upload, Error *err) {
+    TRY(text_status(&upload->piece, err));
+    TRY(disk_write(upload->fd, upload->piece.bytes, upload->piece.length, err));
+    text_clear(&upload->piece);
+    return OK;
+}
+
 Status upload_write(Upload *upload, const void *bytes, size_t size, Error *err) {
     sha256_update(&upload->hash, size, bytes);
-    upload->size += (int64_t)size;
-    return disk_write(upload->fd, bytes, size, err);
+    for (size_t done = 0, part; done < size; done += part) {
+        part = MIN(size - done, (size_t)(PIECE_BYTES - upload->size % PIECE_BYTES));
+        text_append(&upload->piece, (const char *)bytes + done, part);
+        upload->size += (int64_t)part;
+        if (upload->size < SMALL_UPLOAD || upload->size % PIECE_BYTES == 0)
+            TRY(upload_flush(upload, err));
+    }
+    return OK;
 }
 
 Status upload_finish(Upload *upload, const Storage *store, Error *err) {
+    TRY(upload_flush(upload, err));
+    text_free(&upload->piece);
     upload->digest = digest_finish(&upload->hash);
     /* Syncing is slow, so it is done here, outside any transaction, and only for new content. */
     bool known = access(blob_path(store->folder.text, upload->digest.hex).text, F_OK) == 0;
@@ -41,6 +61,7 @@ Status upload_finish(Upload *upload, const Storage *store, Error *err) {
 }
 
 void upload_discard(Upload *upload, const Storage *store) {
+    text_free(&upload->piece);
     if (!upload->name[0])
         return;
     descriptor_close(&upload->fd);

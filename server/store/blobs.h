@@ -13,6 +13,7 @@ typedef struct Upload {
     int fd;
     struct sha256_ctx hash;
     int64_t size;
+    Text piece;    /* received, but not yet written */
     Digest digest; /* once it is finished */
 } Upload;
 

@@ -56,8 +56,17 @@ OF_RUNS = f"""cursor=500 project=project-0&verdict=different project=project-0&b
     commit={77:040x} state=failed state=done&kind=einsum since=2999-01-01 since=2001-01-01 label=target=cpu-1
     label=target=cpu-1&verdict=identical label=nightly&since=2999-01-01 label=nightly&passed=false
     label=target=cpu-0&project=project-0 label=old""".split()
-OF_ROWS = """from=0 op_type=Softmax name=nowhere min_error=0.001&mark=~ sort=error sort=error&from=50
-    sort=error&op_type=Softmax sort=local_error&kind=INPUT sort=error&name=nowhere&mark=~%2B-=""".split()
+OF_ROWS = [
+    "from=0",
+    "op_type=Softmax",
+    "name=nowhere",
+    "min_error=0.001&mark=~",
+    "sort=error",
+    "sort=error&from=50",
+    "sort=error&op_type=Softmax",
+    "sort=local_error&kind=INPUT",
+    "sort=error&name=nowhere&mark=~%2B-=",
+]
 OF_TRENDS = ["project=project-0", "project=project-0&branch=main", "project=project-0&branch=none"]
 
 

@@ -3,7 +3,7 @@ server_sources = files(
   'api/reports.c', 'api/routes.c', 'api/submit.c',
   'daemon.c',
   'http/form.c', 'http/listener.c', 'http/reply.c', 'http/request.c',
-  'jobs/job.c', 'jobs/process.c', 'jobs/queue.c', 'jobs/sandbox.c', 'jobs/worker.c',
+  'jobs/attempt.c', 'jobs/job.c', 'jobs/process.c', 'jobs/queue.c', 'jobs/sandbox.c', 'jobs/worker.c',
   'store/backup.c', 'store/baselines.c', 'store/blobs.c', 'store/digest.c', 'store/disk.c',
   'store/history.c', 'store/retention.c', 'store/row_keys.c', 'store/rows.c', 'store/runs.c',
   'store/sql.c', 'store/storage.c', 'store/tokens.c',

@@ -95,7 +95,8 @@ static void line_take(Process *process) {
     if (!process->started)
         process->started = clock_seconds();
     double share = fmin(fmax(strtod(line + strlen(JOB_PROGRESS), &phase), 0), 1);
-    process->unwanted |= !process->launch->watch(process->launch->watcher, phase + (*phase == ' '), share);
+    const Watch *watch = &process->launch->watch;
+    process->unwanted |= !watch->tell(watch->watcher, phase + (*phase == ' '), share);
 }
 
 /* False once the output has closed. */
@@ -116,7 +117,7 @@ static bool output_read(Process *process) {
 static void stop_if_due(Process *process) {
     const Launch *launch = process->launch;
     double now = clock_seconds();
-    process->unwanted |= !launch->watch(launch->watcher, NULL, 0);
+    process->unwanted |= !launch->watch.tell(launch->watch.watcher, NULL, 0);
     process->late |=
         process->started && now > process->started + launch->time_limit * 1.05 + OVERTIME_SECONDS;
     if (!process->unwanted && !process->late)

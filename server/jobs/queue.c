@@ -7,10 +7,8 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "jobs/attempt.h"
 #include "jobs/job.h"
-#include "jobs/process.h"
-#include "store/digest.h"
-#include "store/runs.h"
 #include "watch/log.h"
 
 enum { MOST_PRODUCTS_WAITING = 64 };
@@ -22,7 +20,7 @@ typedef struct Job {
     int64_t seq;   /* 0 for a product */
     Client client; /* of a product */
     bool alone, withdrawn;
-    Path folder;
+    Attempt attempt;
     char phase[64];
     double share;
 } Job;
@@ -97,8 +95,7 @@ static bool place_take(Queue *queue, Job *job) {
 }
 
 static void place_leave(Queue *queue, Job *job) {
-    if (job->folder.text[0])
-        disk_remove(job->folder.text);
+    attempt_clear(&job->attempt);
     HOLD(&queue->lock);
     UNLINK(queue->jobs, job)
     pthread_cond_broadcast(&queue->changed);
@@ -114,51 +111,9 @@ static bool job_watch(void *watcher, const char *phase, double share) {
     return job_is_wanted(job);
 }
 
-/* A request's own limit counts only where it is lower, even if the server's has dropped since. */
-#define LOWER(asked, most) ((asked) > 0 ? MIN(asked, most) : (most))
-
-static Status limits_settle(const Config *config, json_t *description, Launch *launch, Error *err) {
-    CLEANUP(options_free) Options asked;
-    TRY(job_options(description, &asked, err));
-    launch->threads = LOWER(asked.threads, config->threads);
-    launch->memory_limit = LOWER(asked.memory_limit, config->memory_limit);
-    launch->time_limit = LOWER(asked.time_limit, config->time_limit);
-    TRY(job_set(description, "threads", json_textf("%lld", (long long)launch->threads), err));
-    TRY(job_set(description, "memory-limit", json_textf("%lld", (long long)launch->memory_limit), err));
-    return job_set(description, "time-limit", json_textf("%.15g", launch->time_limit), err);
-}
-
-static Status job_do(Job *job, json_t *description, json_t **head, Error *err) {
-    const Queue *queue = job->queue;
-    Launch launch = {job->folder.text, queue->config->worker_launcher, .watch = job_watch, .watcher = job};
-    /* A name of its own for each attempt, so that a worker that outlived a crash cannot write into it. */
-    char name[17];
-    TRY(random_hex(name, sizeof name - 1, err));
-    job->folder = path_of("%s/jobs/%s", queue->store->folder.text, name);
-    TRY(limits_settle(queue->config, description, &launch, err));
-    TRY(job_make_folder(description, queue->store, job->folder.text, err));
-    TRY(process_run(&launch, err));
-    return job_read_head(job->folder.text, head, err);
-}
-
-static Status run_describe(Storage *store, const RunRecord *run, json_t **description, Error *err) {
-    json_auto_t *fields = NULL;
-    READ_TXN(txn, store, err);
-    TRY(run_read_fields(&txn, run->seq, &fields));
-    return job_describe(run->kind, fields, description, err);
-}
-
-static Status run_do(Job *job, const RunRecord *run, json_t **head, bool *ended, Error *err) {
-    json_auto_t *description = NULL;
-    TRY(run_describe(job->queue->store, run, &description, err));
-    TRY(job_do(job, description, head, err));
-    int fd = job_open_output(job->folder.text, JOB_ROWS);
-    CLEANUP(stream_close) FILE *rows = fd < 0 ? NULL : fdopen(fd, "r");
-    if (!rows)
-        return FAIL(err, ERR_INVALID, "the worker left no rows");
-    WRITE_TXN(txn, job->queue->store, err);
-    TRY(run_end(&txn, run->seq, *head, rows, ended));
-    return txn_commit(&txn);
+static void job_init(Job *job, Queue *queue) {
+    *job = (Job){
+        .queue = queue, .attempt = {queue->config, queue->store, {job_watch, job}}, .phase = "starting"};
 }
 
 static bool queue_has_stopped(Queue *queue) {
@@ -179,8 +134,7 @@ static void run_fail(Job *job, const Error *cause, bool *ended) {
     char reason[sizeof cause->message + 1];
     snprintf(reason, sizeof reason, "%s.", cause->message);
     reason[0] = (char)toupper((unsigned char)reason[0]);
-    if (job->folder.text[0])
-        disk_remove(job->folder.text);
+    attempt_clear(&job->attempt);
     Error err;
     while (run_give_up(job->queue, job->seq, reason, ended, &err) != OK) {
         *ended = false;
@@ -197,7 +151,7 @@ static void run_carry_out(Job *job, const RunRecord *run) {
     json_auto_t *head = NULL;
     bool ended = false;
     Error err;
-    Status status = run_do(job, run, &head, &ended, &err);
+    Status status = attempt_run(&job->attempt, run, &head, &ended, &err);
     if (status != OK)
         run_fail(job, &err, &ended);
     if (!ended)
@@ -227,8 +181,9 @@ static Status run_claim(Storage *store, int64_t seq, bool *started, Error *err) 
 /* Takes a place for the run if there is one, and otherwise waits for news. */
 static bool place_take_for_run(Queue *queue, Job *job, const RunRecord *run) {
     HOLD(&queue->lock);
-    *job = (Job){
-        .queue = queue, .seq = run->seq, .alone = strcmp(run->kind, "einsum") == 0, .phase = "starting"};
+    job_init(job, queue);
+    job->seq = run->seq;
+    job->alone = strcmp(run->kind, "einsum") == 0;
     if (run->seq) {
         queue->next_run = job;
         bool taken = place_take(queue, job);
@@ -395,14 +350,11 @@ static Status place_take_for_product(Queue *queue, Job *job, Error *err) {
 
 Status queue_make_product(Queue *queue, json_t *description, const char *product, Client client, int *fd,
                           Error *err) {
-    Job job = {.queue = queue, .client = client};
-    json_auto_t *head = NULL;
+    Job job;
+    job_init(&job, queue);
+    job.client = client;
     TRY(place_take_for_product(queue, &job, err));
-    Status status = job_do(&job, description, &head, err);
-    if (status == OK && strcmp(member_text(head, "state"), "done") != 0)
-        status = FAIL(err, ERR_INVALID, "%s", member_text(head, "summary") ?: "the worker failed");
-    if (status == OK && (*fd = job_open_output(job.folder.text, product)) < 0)
-        status = FAIL(err, ERR_INVALID, "the run ended without making it");
+    Status status = attempt_product(&job.attempt, description, product, fd, err);
     place_leave(queue, &job);
     return status;
 }

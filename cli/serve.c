@@ -27,6 +27,8 @@ static const Setting serve_settings[] = {
     {"memory-limit", SETTING_SIZE, AT(memory_limit), "SIZE", NULL,
      "the most memory of a run (default: 80% of the machine's, shared among the workers)", true},
     {"time-limit", SETTING_TIME, AT(time_limit), "TIME", "1h", "the longest a run may take", true},
+    {"max-scratch", SETTING_SIZE, AT(max_scratch), "SIZE", "64G",
+     "the most disk that a run's own files may take", true},
     {"worker-launcher", SETTING_TEXT, AT(worker_launcher), "COMMAND", NULL,
      "start each worker through this shell command, as srun"},
     {"max-upload", SETTING_SIZE, AT(max_upload), "SIZE", "64G", "the largest request", true},

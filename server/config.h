@@ -12,7 +12,7 @@ typedef struct Config {
     int64_t max_upload, max_queue, max_connections, min_free;
     double idle_timeout, drain_time;
 
-    int64_t workers, threads, memory_limit;
+    int64_t workers, threads, memory_limit, max_scratch;
     double time_limit;
     const char *worker_launcher;
 

@@ -52,6 +52,26 @@ def test_a_run_says_which_limit_it_met(tmp_path):
         assert "time limit" in server.run(**endless())["summary"]
 
 
+def test_the_limit_on_scratch_files(tmp_path):
+    """The run's report fits, but not its tensor of 4 MiB, nor two files that each would."""
+    nodes = [helper.make_node("ConstantOfShape", ["shape"], ["y"])]
+    model = make_model(nodes, {}, ["y"], {"shape": np.array([1 << 20])}).SerializeToString()
+    with Server(tmp_path, "--max-scratch", "1M") as server:
+        run = server.run(kind="trace", model=model)
+        tensor = server.get(f"/v1/runs/{run['id']}/rows/{run['row_count'] - 1}/tensor")
+        assert "1048576 bytes of scratch" in problem(tensor, 422)
+        until(lambda: not list((server.data / "jobs").iterdir()))
+
+        path = server.start_endless()
+        assert resource.prlimit(*server.workers(), resource.RLIMIT_FSIZE)[1] == (1 << 20) + 1
+        (out,) = server.data.glob("jobs/*/out")
+        (out / "within").mkdir()
+        for name in ("one", "within/other"):
+            (out / name).write_bytes(bytes(600_000))
+        assert "--max-scratch" in server.get(path, wait=60).json()["summary"]
+        until(lambda: not server.workers() and not list((server.data / "jobs").iterdir()))
+
+
 def test_a_worker_is_confined(server):
     path = server.start_endless(**{"memory-limit": "64M"})
     (worker,) = server.workers()

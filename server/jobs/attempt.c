@@ -15,6 +15,8 @@ static Status limits_settle(const Config *config, json_t *description, Launch *l
     launch->threads = LOWER(asked.threads, config->threads);
     launch->memory_limit = LOWER(asked.memory_limit, config->memory_limit);
     launch->time_limit = LOWER(asked.time_limit, config->time_limit);
+    launch->max_scratch = config->max_scratch;
+    TRY(json_put(description, JOB_MAX_SCRATCH, json_integer(config->max_scratch), err));
     TRY(job_set(description, "threads", json_textf("%lld", (long long)launch->threads), err));
     TRY(job_set(description, "memory-limit", json_textf("%lld", (long long)launch->memory_limit), err));
     return job_set(description, "time-limit", json_textf("%.15g", launch->time_limit), err);

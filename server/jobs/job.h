@@ -1,6 +1,6 @@
 /* A job folder: all that a worker needs, and all that it may see.
  *
- *   job.json         {"kind", "options": [[NAME, VALUE], ...], "files": {PATH: SHA256}}
+ *   job.json         {"kind", "options": [[NAME, VALUE], ...], "files": {PATH: SHA256}, "max_scratch"}
  *   baseline/ ...    the files, as links to blobs; the worker can only read them
  *   out/             the worker's scratch files, its report and any product
  */
@@ -10,6 +10,7 @@
 #include "store/storage.h"
 
 #define JOB_FILE "job.json"
+#define JOB_MAX_SCRATCH "max_scratch"
 #define JOB_OUT "out"
 #define JOB_HEAD JOB_OUT "/head.json"
 #define JOB_ROWS JOB_OUT "/rows.jsonl"

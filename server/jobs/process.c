@@ -28,7 +28,7 @@ typedef struct Process {
     pid_t pid;
     int output;
     double started, told_to_stop; /* 0 until then */
-    bool unwanted, late;
+    bool unwanted, late, bloated;
     char line[400], complaint[400];
     size_t line_length;
 } Process;
@@ -114,13 +114,19 @@ static bool output_read(Process *process) {
     return count > 0;
 }
 
+static void scratch_weigh(Process *process) {
+    const Launch *launch = process->launch;
+    process->bloated |= disk_usage(path_of("%s/" JOB_OUT, launch->folder).text) > launch->max_scratch;
+}
+
 static void stop_if_due(Process *process) {
     const Launch *launch = process->launch;
     double now = clock_seconds();
     process->unwanted |= !launch->watch.tell(launch->watch.watcher, NULL, 0);
     process->late |=
         process->started && now > process->started + launch->time_limit * 1.05 + OVERTIME_SECONDS;
-    if (!process->unwanted && !process->late)
+    scratch_weigh(process);
+    if (!process->unwanted && !process->late && !process->bloated)
         return;
     if (launch->launcher && !process->told_to_stop) {
         process->told_to_stop = now;
@@ -140,6 +146,11 @@ static Status ending_explain(const Process *process, int ending, Error *err) {
     const Launch *launch = process->launch;
     if (process->unwanted)
         return FAIL(err, ERR_INVALID, "the worker was stopped");
+    if (process->bloated)
+        return FAIL(err, ERR_INVALID,
+                    "the run's files outgrew the limit of %lld bytes of scratch space; the server's operator "
+                    "can raise --max-scratch",
+                    (long long)launch->max_scratch);
     if (process->late)
         return FAIL(err, ERR_INVALID, "the time limit of %g s is met, and the worker was stopped",
                     launch->time_limit);
@@ -180,5 +191,6 @@ Status process_run(const Launch *launch, Error *err) {
         i++;
     int ending = 0;
     waitpid(process.pid, &ending, 0);
+    scratch_weigh(&process);
     return ending_explain(&process, ending, err);
 }

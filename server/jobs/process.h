@@ -12,7 +12,7 @@ typedef struct Watch {
 typedef struct Launch {
     const char *folder;
     const char *launcher; /* a shell command to put before the worker's; NULL for none */
-    int64_t threads, memory_limit;
+    int64_t threads, memory_limit, max_scratch;
     double time_limit;
     Watch watch;
 } Launch;

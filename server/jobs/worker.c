@@ -54,6 +54,14 @@ static void memory_restrict(const Options *options) {
         setrlimit(RLIMIT_DATA, &(struct rlimit){most, most});
 }
 
+/* The daemon weighs all the files, but only now and then. One byte too many is let through, for it to find.
+ */
+static void files_restrict(int64_t max_scratch) {
+    rlim_t most = (rlim_t)max_scratch + 1;
+    if (max_scratch > 0)
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){most, most});
+}
+
 /* When the machine is short of memory or time, the daemon should be the last to suffer. */
 static void priority_lower(void) {
     CLEANUP(stream_close) FILE *score = fopen("/proc/self/oom_score_adj", "we");
@@ -126,6 +134,7 @@ Status worker_work(const char *folder, Error *err) {
         return FAIL(err, ERR_INVALID, "'%s' is not a job folder: %s", folder, fault.text);
     CLEANUP(options_free) Options options;
     TRY(job_options(description, &options, err));
+    files_restrict(json_integer_value(json_object_get(description, JOB_MAX_SCRATCH)));
     TRY(process_confine(&options, err));
     return run_and_report(&options, err);
 }

@@ -3,12 +3,15 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
+#include <fts.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "base/checked.h"
 
 Path path_of(const char *format, ...) {
     Path path;
@@ -54,14 +57,33 @@ Status disk_copy(const char *from, const char *to, Error *err) {
     return copied == 0 && fsync(target) == 0 ? OK : disk_failure("copy a stored file", err);
 }
 
-static int entry_remove(const char *path, const struct stat *info, int type, struct FTW *place) {
-    (void)info, (void)type, (void)place;
-    (void)remove(path);
-    return 0;
+static FTS *tree_open(const char *path) {
+    return fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
 }
 
 void disk_remove(const char *path) {
-    nftw(path, entry_remove, 8, FTW_DEPTH | FTW_PHYS);
+    FTS *tree = tree_open(path);
+    if (!tree)
+        return;
+    for (const FTSENT *entry; (entry = fts_read(tree));)
+        if (entry->fts_info != FTS_D) /* a folder comes again after its content */
+            (void)remove(entry->fts_path);
+    fts_close(tree);
+}
+
+int64_t disk_usage(const char *path) {
+    enum { LEAST_BYTES = 4096 };
+    int64_t total = 0;
+    FTS *tree = tree_open(path);
+    if (!tree)
+        return 0;
+    for (const FTSENT *entry; (entry = fts_read(tree));) {
+        int64_t size = entry->fts_info == FTS_F ? entry->fts_statp->st_size : 0;
+        if (entry->fts_level > 0 && entry->fts_info != FTS_DP)
+            total += MIN(MAX(size, (int64_t)LEAST_BYTES), INT64_MAX - total);
+    }
+    fts_close(tree);
+    return total;
 }
 
 size_t folder_visit(const char *path, void (*visit)(void *context, const char *name), void *context) {

@@ -25,6 +25,9 @@ MUST_USE Status disk_copy(const char *from, const char *to, Error *err);
 /* Removes a file or a whole folder, as far as it can, following no links. */
 void disk_remove(const char *path);
 
+/* The bytes of all that is within a folder. Each entry counts as a block at least. */
+int64_t disk_usage(const char *path);
+
 /* Visits each entry but "." and "..", and gives their count; 0 if there is no such folder. `visit`
  * may be NULL. */
 size_t folder_visit(const char *path, void (*visit)(void *context, const char *name), void *context);

@@ -155,6 +155,14 @@ def test_a_backup_made_during_writes_restores(tmp_path):
         problem(restored.get("/v1/runs"), 401)
 
 
+def test_a_backup_leaves_a_file_of_its_name_alone(server, tmp_path):
+    file = tmp_path / "notes"
+    file.touch(0o640)
+    mode = file.stat().st_mode
+    assert "Not a directory" in refusal("backup", file, "--data", server.data)
+    assert file.stat().st_mode == mode
+
+
 def test_a_newer_database_is_refused_untouched(tmp_path):
     with Server(tmp_path) as server:
         assert "another Lockstep" in refusal("serve", "--listen", "127.0.0.1:0", "--data", server.data)

@@ -137,8 +137,8 @@ def test_every_input_format_gives_the_command_lines_result(server):
 
 
 def test_samples_may_share_a_file_name(server):
-    samples = [("x.npy", npy(np.full((2, 8), value, np.float32))) for value in (-1, 1)]
-    assert server.run(inputs=samples[:1], **BAD)["passed"]
+    samples = [("x.npy", npy(np.full((2, 8), value, np.float32))) for value in (-1, -2, 1)]
+    assert server.run(inputs=samples[:2], **BAD)["passed"]
     assert server.run(inputs=samples, **BAD)["verdict"] == "different"
 
 
@@ -213,8 +213,11 @@ def test_a_named_baseline_supplies_what_the_form_leaves_out(server):
     assert [found["name"] for found in server.get("/v1/baselines", project="org/app").json()["baselines"]] == ["main"]
     problem(server.post(candidate=CANDIDATE, **{**job, "project": "other"}), 422)
     problem(server.request("PUT", path, files=files, data={"atol": "much"}), 400)
+    retry = {"headers": {"Idempotency-Key": "named"}, "candidate": CANDIDATE, **job}
+    first = server.run(**retry)
     assert server.request("DELETE", path).status_code == 204
     problem(server.post(candidate=CANDIDATE, **job), 422)
+    assert server.run(**retry) == first
 
 
 @pytest.mark.parametrize(

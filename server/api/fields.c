@@ -212,10 +212,12 @@ Status fields_resolve(Call *call, Txn *txn, json_t *fields) {
 }
 
 Status fields_inherit(json_t *fields, const json_t *saved, Error *err) {
-    json_auto_t *merged = json_array();
+    json_auto_t *merged = json_array(), *given = json_object();
+    for (size_t i = 0; i < json_array_size(fields); i++)
+        TRY(json_put(given, member_text(json_array_get(fields, i), "name"), json_true(), err));
     for (size_t i = 0; i < json_array_size(saved); i++) {
         json_t *field = json_array_get(saved, i);
-        if (!fields_find(fields, member_text(field, "name")))
+        if (!json_object_get(given, member_text(field, "name")))
             TRY(json_push(merged, json_incref(field), err));
     }
     if (json_array_extend(merged, fields) || json_array_clear(fields) || json_array_extend(fields, merged))

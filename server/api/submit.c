@@ -55,7 +55,14 @@ static Status baseline_apply(Call *call, Txn *txn, const Submission *form, const
     return fields_inherit(form->fields, json_object_get(baseline, "request"), call->err);
 }
 
-static Status run_accept(Call *call, const Submission *form, const NewRun *run, Rendering *rendering) {
+/* A retry goes by the fields of its run, since the baseline that it names may have changed or gone. */
+static Status run_repeat(Call *call, Txn *txn, Submission *form, Rendering *rendering) {
+    json_decref(form->fields);
+    TRY(run_read_fields(txn, call->run.seq, &form->fields));
+    return fields_check(call, call->run.kind, form->fields, rendering);
+}
+
+static Status run_accept(Call *call, Submission *form, const NewRun *run, Rendering *rendering) {
     WRITE_TXN(txn, call->store, call->err);
     bool same = true;
     if (run->idempotency_key)
@@ -64,12 +71,13 @@ static Status run_accept(Call *call, const Submission *form, const NewRun *run, 
         return REFUSE(call->request, 422,
                       "this " IDEMPOTENCY_KEY " was used for a different request (run %s); use a new key",
                       call->run.id);
+    if (call->run.seq)
+        return run_repeat(call, &txn, form, rendering);
     TRY(fields_resolve(call, &txn, form->fields));
     if (form->baseline_name)
         TRY(baseline_apply(call, &txn, form, run->project));
     TRY(fields_check(call, run->kind, form->fields, rendering));
-    if (call->run.seq)
-        return OK;
+
     TRY(queue_check(call, &txn));
     TRY(form_store_uploads(&call->form, &txn, run->project));
     TRY(run_insert(&txn, run, &call->run));
@@ -81,14 +89,13 @@ static Status run_submit(Call *call, Wish *wish) {
     CLEANUP(submission_free) Submission form = {0};
     TRY(submission_read(call, &form));
     Digest fingerprint;
-    NewRun run = {form.kind ? form.kind : "compare",
-                  NULL,
-                  form.branch,
-                  form.commit,
-                  form.labels,
-                  form.fields,
-                  request_header(call->request, IDEMPOTENCY_KEY),
-                  fingerprint.hex};
+    NewRun run = {.kind = form.kind ? form.kind : "compare",
+                  .branch = form.branch,
+                  .commit = form.commit,
+                  .labels = form.labels,
+                  .fields = form.fields,
+                  .idempotency_key = request_header(call->request, IDEMPOTENCY_KEY),
+                  .fingerprint = fingerprint.hex};
     TRY(access_project(call, form.project ? form.project : "", &run.project));
     TRY(fingerprint_take(&form, run.kind, &fingerprint, call->err));
     TRY(run_accept(call, &form, &run, &wish->rendering));

@@ -27,17 +27,19 @@ Status job_set(json_t *description, const char *option, json_t *value, Error *er
 }
 
 /* Files keep the names that the user knows, since reports show them. A model and its external data
- * share a folder; other files of one name go to "inputs", "inputs-2" and so on. */
-static Status file_describe(json_t *description, const json_t *field, Error *err) {
+ * share a folder; other files of one name go to "inputs", "inputs-2" and so on. `copies` counts them. */
+static Status file_describe(json_t *description, const json_t *field, json_t *copies, Error *err) {
     json_t *files = json_object_get(description, "files");
     const char *option = member_text(field, "name"), *name = member_text(field, "file_name");
     const char *tensor = member_text(field, "tensor");
     const OptionSpec *spec = option_find(option);
     Path path = path_of("%s/%s", option, name);
-    for (int copy = 2; json_object_get(files, path.text); copy++) {
+    json_int_t copy = json_integer_value(json_object_get(copies, path.text)) + 1;
+    TRY(json_put(copies, path.text, json_integer(copy), err));
+    if (copy > 1) {
         if (!spec || spec->type != OPTION_FILES)
             return FAIL(err, ERR_INVALID, "two parts of '%s' have the file name '%s'", option, name);
-        path = path_of("%s-%d/%s", option, copy, name);
+        path = path_of("%s-%lld/%s", option, copy, name);
     }
     TRY(json_put(files, path.text, json_incref(json_object_get(field, "sha256")), err));
     if (json_is_true(json_object_get(field, "external_data")))
@@ -48,12 +50,13 @@ static Status file_describe(json_t *description, const json_t *field, Error *err
 
 Status job_describe(const char *kind, const json_t *fields, json_t **description, Error *err) {
     *description = json_pack("{s:s, s:[], s:{}}", "kind", kind, "options", "files");
-    if (!*description)
+    json_auto_t *copies = json_object();
+    if (!*description || !copies)
         return FAIL_MEMORY(err);
     for (size_t i = 0; i < json_array_size(fields); i++) {
         const json_t *field = json_array_get(fields, i);
         if (json_object_get(field, "sha256"))
-            TRY(file_describe(*description, field, err));
+            TRY(file_describe(*description, field, copies, err));
         else
             TRY(job_set(*description, member_text(field, "name"),
                         json_incref(json_object_get(field, "value")), err));

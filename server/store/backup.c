@@ -1,8 +1,6 @@
 #include "store/backup.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,7 +12,10 @@ static Status target_make(const char *target, Error *err) {
     if (folder_visit(target, NULL, NULL))
         return FAIL(err, ERR_INVALID, "'%s' is not empty; name a new folder for the backup", target);
     TRY(folder_make(target, err));
-    chmod(target, 0700);
+    CLEANUP(descriptor_close) int folder = open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return disk_failure("open the backup's folder", err);
+    fchmod(folder, 0700);
     return OK;
 }
 

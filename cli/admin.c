@@ -1,8 +1,8 @@
 /* lockstep token and lockstep backup. Both work beside a running daemon. */
 #include <string.h>
 
+#include "cli.h"
 #include "http/request.h"
-#include "service.h"
 #include "settings.h"
 #include "store/backup.h"
 #include "store/tokens.h"

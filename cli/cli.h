@@ -13,16 +13,19 @@ typedef struct Command {
 
 /* Ends with a row whose name is NULL. */
 extern const Command commands[];
+const Command *command_find(const char *name); /* NULL if there is none */
 
 int command_run(int argc, char **argv); /* compare, check, trace and einsum */
 int command_ops(int argc, char **argv);
+int command_serve(int argc, char **argv);
+int command_worker(int argc, char **argv);
+int command_token(int argc, char **argv);
+int command_backup(int argc, char **argv);
 int command_help(int argc, char **argv);
 
 /* Prints one sentence on standard error, and returns EXIT_COULD_NOT_RUN. */
 int complain(const char *format, ...) PRINTF_LIKE(1, 2);
-
-/* The RunKind of that name, or -1. */
-int run_kind_find(const char *name);
+int complain_of_command(const char *name);
 
 /* Fills options that options_init has prepared, and how to print the report. */
 MUST_USE Status arguments_parse(int argc, char **argv, Options *options, Rendering *how, Error *err);

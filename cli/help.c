@@ -46,13 +46,6 @@ static void print_entry(const char *term, const char *meaning, int indent) {
     print_wrapped(meaning, indent);
 }
 
-static const Command *command_find(const char *name) {
-    const Command *command = commands;
-    while (command->name && strcmp(command->name, name) != 0)
-        command++;
-    return command->name ? command : NULL;
-}
-
 void help_print_run(RunKind kind) {
     const Command *command = command_find(run_kind_names[kind]);
     if (command)
@@ -131,6 +124,6 @@ int command_help(int argc, char **argv) {
     else if (command || strcmp(topic, "--help") == 0)
         print_overview();
     else
-        return complain("unknown command '%s'; `lockstep --help` lists the commands", topic);
+        return complain_of_command(topic);
     return 0;
 }

@@ -3,7 +3,6 @@
 
 #include "cli.h"
 #include "report/page.h"
-#include "service.h"
 
 const Command commands[] = {
     {"compare", command_run, "BASELINE CANDIDATE",
@@ -33,6 +32,17 @@ int complain(const char *format, ...) {
     return EXIT_COULD_NOT_RUN;
 }
 
+const Command *command_find(const char *name) {
+    for (const Command *command = commands; command->name; command++)
+        if (strcmp(command->name, name) == 0)
+            return command;
+    return NULL;
+}
+
+int complain_of_command(const char *name) {
+    return complain("unknown command '%s'; `lockstep --help` lists the commands", name);
+}
+
 static int dispatch(int argc, char **argv) {
     if (argc < 2)
         return complain("no command was given; `lockstep --help` lists them");
@@ -40,10 +50,8 @@ static int dispatch(int argc, char **argv) {
         return puts("lockstep " LOCKSTEP_VERSION) < 0;
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
         return command_help(argc - 1, argv + 1);
-    for (const Command *command = commands; command->name; command++)
-        if (strcmp(command->name, argv[1]) == 0)
-            return command->run(argc - 1, argv + 1);
-    return complain("unknown command '%s'; `lockstep --help` lists the commands", argv[1]);
+    const Command *command = command_find(argv[1]);
+    return command ? command->run(argc - 1, argv + 1) : complain_of_command(argv[1]);
 }
 
 int main(int argc, char **argv) {

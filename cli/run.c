@@ -4,13 +4,6 @@
 
 #include "cli.h"
 
-int run_kind_find(const char *name) {
-    for (int kind = 0; run_kind_names[kind]; kind++)
-        if (strcmp(run_kind_names[kind], name) == 0)
-            return kind;
-    return -1;
-}
-
 static Status print_report(const Run *run, const Rendering *how, FILE *out, Error *err) {
     RowSource rows = report_rows(run->cx, &run->report);
     return report_render(run->report.head, &rows, how, out, err);
@@ -52,7 +45,9 @@ static int run_and_report(const Options *options, const Rendering *how) {
 }
 
 int command_run(int argc, char **argv) {
-    RunKind kind = (RunKind)run_kind_find(argv[0]);
+    RunKind kind = RUN_COMPARE;
+    while (strcmp(run_kind_names[kind], argv[0]) != 0)
+        kind++;
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
             help_print_run(kind);

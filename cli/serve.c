@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "cli.h"
 #include "daemon.h"
 #include "jobs/worker.h"
-#include "service.h"
 #include "settings.h"
 #include "store/disk.h"
 

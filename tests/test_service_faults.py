@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from service import Server, problem, scaler, sha256, until
-from trials import kill_trial, load_trial
+from trials import kill_trial, load_trial, processes_within
 
 PAIR = {"baseline": scaler(), "candidate": scaler(3)}
 
@@ -35,12 +35,14 @@ def test_a_worker_takes_only_its_own_run_with_it(server, fate, words):
     until(lambda: not server.workers() and not list((server.data / "jobs").iterdir()))
 
 
-def test_a_run_that_the_daemon_dies_with_is_not_tried_for_ever(tmp_path):
+def test_a_run_that_the_daemon_dies_with_leaves_no_worker_and_is_not_tried_for_ever(tmp_path):
     with Server(tmp_path) as server:
         path = server.start_endless()
+        assert processes_within(server.data)
         for _ in range(10):
             until(lambda: server.get(path).json()["state"] == "running")
             server.kill()
+            until(lambda: not processes_within(server.data), 20)  # its worker had minutes to go
             server.restart()
         assert "not tried again" in server.get(path).json()["summary"]
 

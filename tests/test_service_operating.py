@@ -10,7 +10,7 @@ import sqlite3
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -20,6 +20,7 @@ from onnx import helper
 
 from service import Server, endless, parts, problem, scaler, sha256, until
 from support import lockstep, make_model, refusal
+from trials import GONE, ask, connect
 
 PAIR = {"baseline": scaler(), "candidate": scaler(3)}
 
@@ -41,6 +42,31 @@ def test_upload_and_queue_limits(tmp_path):
         assert server.submit(headers=key, **PAIR) == queued
         server.request("POST", f"{running}/cancel")
         assert server.get(queued, wait=60).json()["state"] == "done"
+
+
+def test_uploads_leave_the_reserve_free(tmp_path):
+    with Server(tmp_path, "--min-free", 2 * shutil.disk_usage(tmp_path).total) as server:
+        assert "too full" in problem(server.post(**PAIR), 507)
+        assert server.get("/v1/runs").json()["runs"] == []
+
+
+def test_a_connection_too_many_is_closed(tmp_path):
+    with Server(tmp_path, "--max-connections", 1) as server:
+        assert server.get("/healthz").ok
+        with closing(connect(server)) as further, pytest.raises(GONE):
+            ask(further, "GET", "/healthz")
+        assert server.get("/healthz").ok
+
+
+def test_only_so_many_downloads_wait_for_a_worker(tmp_path):
+    with Server(tmp_path, "--workers", 1) as server, ExitStack() as clients:
+        path = f"/v1/runs/{server.run(**PAIR)['id']}/rows/0/tensor"
+        server.start_endless()
+        waiting = [clients.enter_context(closing(connect(server))) for _ in range(65)]
+        for connection in waiting:
+            connection.request("GET", path)
+        (refused,) = until(lambda: [event for event in server.events("request") if event["path"] == path])
+        assert refused["status"] == 429 and "64 downloads" in refused["detail"]
 
 
 def test_a_run_says_which_limit_it_met(tmp_path):

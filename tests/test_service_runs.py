@@ -238,10 +238,18 @@ def test_a_named_baseline_supplies_what_the_form_leaves_out(server):
         ({**GOOD, "memory-limit": "1000T"}, "not raise"),
         ({**GOOD, "project": "a\nb"}, "control character"),
         ({**GOOD, "branch": "b" * 256}, "255"),
+        ({**GOOD, "label": [f"key{i}" for i in range(65)]}, "64 labels"),
+        ({**GOOD, "baseline-data": ("a/" * 512 + "b", b"1")}, "within its folder"),
     ],
 )
 def test_a_bad_form_is_refused_and_leaves_nothing(server, fields, words):
     assert words in problem(server.post(**fields), 400)
+    assert not list((server.data / "tmp").iterdir())
+
+
+def test_the_limits_of_a_form(server):
+    assert "10000 parts" in problem(server.post(label=["same"] * 9999, **GOOD), 413)
+    assert "4 MiB of text" in problem(server.post(label=["x" * (3 << 20)] * 2, **GOOD), 413)
     assert not list((server.data / "tmp").iterdir())
 
 

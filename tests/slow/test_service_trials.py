@@ -13,8 +13,8 @@ def test_200_kills(tmp_path):
 def test_200_clients_for_five_minutes(tmp_path):
     figures = load_trial(tmp_path, clients=200, seconds=300)
     print(figures)
-    memory = [megabytes for megabytes, _ in figures["megabytes_and_descriptors"]["each_tenth"]]
-    assert max(memory[5:]) < 1.25 * max(memory[:5])
+    for samples in zip(*figures["megabytes_and_descriptors"]["each_tenth"], strict=True):
+        assert max(samples[5:]) < 1.25 * max(samples[:5])
 
 
 @pytest.mark.parametrize("aimed", [True, False])

@@ -1,5 +1,6 @@
 """Lists, filters and trends, against the same filters written in Python."""
 
+import itertools
 import math
 
 import numpy as np
@@ -115,6 +116,14 @@ def test_a_cursor_reaches_no_other_runs_rows(server, converted, sort):
     for cursor in (converted["row_count"], 2**32, 2**63 - 1):
         page = server.get(f"/v1/runs/{converted['id']}/rows", sort=sort, cursor=cursor).json()
         assert page == {"rows": [], "next": None}
+
+
+def test_long_names_are_searched_to_their_ends(server):
+    names = ["x", *("n" * length + "End" for length in (251, 252, 253, 70_000)), "y"]
+    nodes = [helper.make_node("Neg", [a], [b]) for a, b in itertools.pairwise(names)]
+    run = server.run(kind="trace", model=make_model(nodes, {"x": (np.float32, [2])}, ["y"]).SerializeToString())
+    found = server.pages(f"/v1/runs/{run['id']}/rows", "rows", name="nenD", op_type="Neg")
+    assert [row["candidate"]["name"] for row in found] == names[1:-1]
 
 
 def test_a_nan_is_the_largest_error(server):

@@ -11,8 +11,9 @@ enum { BLOCK_ROWS = 100, BLOCK_BYTES = 1 << 20 };
 
 enum { MARK, BASELINE_KIND, CANDIDATE_KIND, BASELINE_OP, CANDIDATE_OP, BASELINE_NAME, CANDIDATE_NAME, TEXTS };
 
-/* Packed as two little-endian doubles and then the texts, each with a NUL. An error that was not measured
- * is -1, and a missing text empty. Names are in lower case, and the second is empty if it is the first. */
+/* Packed as two little-endian doubles and then the texts, each between a byte of its length (255 for any
+ * longer) and a NUL. An error that was not measured is -1, and a missing text empty. Names are in lower
+ * case, and the second is empty if it is the first. */
 typedef struct Keys {
     double errors[2]; /* cumulative and local */
     const char *texts[TEXTS];
@@ -45,7 +46,9 @@ static Status block_insert(Query *rows, int64_t *size) {
         }
         for (int i = 0; i < TEXTS; i++) {
             const char *text = query_text(rows, 3 + i);
-            text_append(&packed, text, strlen(text) + 1);
+            size_t length = strlen(text);
+            text_append(&packed, &(uint8_t){(uint8_t)MIN(length, (size_t)UINT8_MAX)}, 1);
+            text_append(&packed, text, length + 1);
         }
         TRY(query_next(rows));
     }
@@ -76,13 +79,22 @@ static bool block_next(Block *block, Keys *keys) {
     memcpy(keys->errors, block->at, sizeof keys->errors);
     block->at += sizeof keys->errors;
     for (int i = 0; i < TEXTS; i++) {
-        const char *nul = memchr(block->at, 0, (size_t)(block->end - block->at));
-        if (!nul)
+        if (block->at == block->end)
             return false;
-        keys->texts[i] = block->at;
-        block->at = nul + 1;
+        const char *text = keys->texts[i] = block->at + 1;
+        size_t length = (uint8_t)*block->at, room = (size_t)(block->end - text);
+        if (length == UINT8_MAX)
+            length = strnlen(text, room);
+        if (length >= room || text[length])
+            return false;
+        block->at = text + length + 1;
     }
     return true;
+}
+
+/* A quick look, which spares reading the rows of most blocks where matches are rare. */
+static bool block_may_hold(const Block *block, const char *text) {
+    return !text || (block->at && memmem(block->at, (size_t)(block->end - block->at), text, strlen(text)));
 }
 
 static bool either_is(const char *const sides[static 2], const char *wanted) {
@@ -150,7 +162,7 @@ static Status search_resume(Search *search, int64_t cursor, int64_t *block_start
 
 static void search_trim(Search *search) {
     RowRanks *found = search->found;
-    if (found->count)
+    if (found->count > 1)
         qsort(found->items, found->count, sizeof *found->items, rank_order);
     if (found->count >= search->wanted) {
         found->count = search->wanted;
@@ -162,6 +174,8 @@ static Status search_block(Search *search, int64_t start, Error *err) {
     RowRanks *found = search->found;
     Block block;
     TRY(block_read(search, start, &block));
+    if (!block_may_hold(&block, search->filter.name) || !block_may_hold(&block, search->filter.op_type))
+        return OK;
     for (Keys keys; block_next(&block, &keys); block.index++) {
         RowRank rank = rank_of(&keys, block.index, search->filter.order);
         if (precedes(rank, search->first) || !precedes(rank, search->last) ||
@@ -174,10 +188,11 @@ static Status search_block(Search *search, int64_t start, Error *err) {
     return OK;
 }
 
-/* Takes the blocks in the order of the best rank that each could hold, until none can reach the page. */
-static Status search_blocks(Search *search, Txn *txn, int64_t from) {
 #define BLOCKS(error)                                                                                        \
     "SELECT " error ", id & 0xFFFFFFFF FROM row_keys WHERE id >= (?1 << 32) + ?2 AND id < (?1 + 1) << 32 "
+
+/* Takes the blocks in the order of the best rank that each could hold, until none can reach the page. */
+static Status search_blocks(Search *search, Txn *txn, int64_t from) {
     static const char *const orders[] = {[ROWS_BY_INDEX] = BLOCKS("0") "ORDER BY id",
                                          [ROWS_BY_ERROR] = BLOCKS("error") "ORDER BY 1 DESC, 2",
                                          [ROWS_BY_LOCAL_ERROR] = BLOCKS("local_error") "ORDER BY 1 DESC, 2"};

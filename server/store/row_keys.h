@@ -1,7 +1,7 @@
 /* Filtering and sorting a run's rows.
  *
  * No index serves every mix of filters, least of all a part of a name, and SQLite takes 20 ms to test
- * 100,000 rows. So what filters read is packed in blocks, which are scanned here several times as fast. */
+ * 100,000 rows. So what filters read is packed in blocks, which are scanned here much faster. */
 #pragma once
 
 #include "base/vec.h"

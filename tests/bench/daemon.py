@@ -100,13 +100,14 @@ def pages(folder):
             print("runs and rows:", database.execute("SELECT count(*), total(row_count) FROM runs").fetchone())
     paths = [f"/v1/runs?{query}" for query in OF_RUNS] + [f"/v1/trend?output=logits&{query}" for query in OF_TRENDS]
     paths += [f"/v1/runs/{run:024x}/rows?{query}" for run in (54321, 2) for query in OF_ROWS]
+    print("least median processor items  (times in ms)")
     with server, closing(connect(server)) as connection:
         for path in paths:
             before = processor_ms(server.process.pid)
             times = [timed(lambda path=path: fetch(connection, path))[0] for _ in range(21)]
             spent = (processor_ms(server.process.pid) - before) / len(times)
             items = len(next(iter(json.loads(fetch(connection, path)).values())))
-            print(f"{statistics.median(times):6.1f} ms median {spent:6.1f} ms processor {items:4} items  {path}")
+            print(f"{min(times):5.1f} {statistics.median(times):6.1f} {spent:9.1f} {items:5}  {path}")
 
 
 def upload(folder):

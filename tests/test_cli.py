@@ -66,6 +66,8 @@ def test_the_exit_status_tells_passed_from_failed_from_not_run(pair):
         ("compare a b --memory-limit 0.5", "not a size"),
         ("compare a b --memory-limit 99999999T", "not a size"),
         ("compare a b --inputs=", "the value is empty"),
+        ("compare a b --reproducer=", "the value is empty"),
+        ("trace a --save=", "the value is empty"),
         ("compare a b --tolerance y=1,2,3", "OUTPUT=ATOL"),
         ("compare a b --tolerance y=1,", "OUTPUT=ATOL"),
         ("compare a b --tolerance 0.1", "OUTPUT=ATOL"),

@@ -117,3 +117,10 @@ def test_a_model_that_onnxruntime_refuses(built_in, tmp_path):
     model = make_model([node("Neg", ["x"], ["y"])], {"x": (np.float32, [1])}, ["y"])
     model.ir_version = 99
     assert "IR version" in refusal("check", save_model(tmp_path / "model.onnx", model), *AGAINST)
+
+
+def test_our_side_of_a_row_is_recomputed(built_in, tmp_path):
+    inputs = {"x": np.float32([-1, 2])}
+    model, saved = make_model([node("Relu", ["x"], ["y"])], inputs, ["y"]), tmp_path / "y.npy"
+    check(tmp_path, model, inputs, "--result", "y", "--side", "baseline", "--save", saved, status=0)
+    assert np.load(saved).tolist() == [0, 2]

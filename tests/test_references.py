@@ -178,3 +178,10 @@ def test_a_look_alike_before_the_fault_does_not_mislead(tmp_path):
 def test_a_fault_that_bypasses_a_reference_counts_once(tmp_path):
     result = residual_blocks(tmp_path, {"w1": lambda w: w * 1.5}, ["block0", "inner2", "block3", "block5"])
     assert bounds(result) == [("block0", "inner2")]
+
+
+def test_a_tolerance_is_for_a_reference_or_an_output(net):
+    net.dump["act1"] = net.dump["act1"] * np.float32(1.01)
+    net.check("--tolerance", "t4=1", status=1)
+    net.check("--tolerance", "act1=0,0.02", status=0)
+    assert "'act_1', which is not an output or a reference" in refusal(*net.arguments(), "--tolerance", "act_1=1")

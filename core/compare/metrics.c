@@ -4,9 +4,6 @@
 
 #include "compare/elements.h"
 
-/* Keeps the relative difference meaningful near zero. */
-#define REL_FLOOR 1e-3
-
 static const double levels[METRIC_LEVELS] = {0, 1e-4, 1e-3, 0.01, 0.1, 1, 10, 100};
 
 typedef struct Sums {

@@ -6,6 +6,9 @@
 
 enum { METRIC_LEVELS = 8 };
 
+/* Keeps the relative difference meaningful near zero. */
+#define REL_FLOOR 1e-3
+
 typedef struct Metrics {
     double abs, rel, sum, l2, cosine, snr_db;
     uint64_t n, dnan, argmax;

@@ -98,11 +98,8 @@ static Status port_take(const Binder *binder, const char *label, const Entry *en
     Ctx *cx = binder->cx;
     CTX_SCOPE(cx);
     Value *value;
-    Status status = entry_value(cx, entry, binder->ports[port].type, &value);
-    if (status != OK) {
-        error_prefix(&cx->err, "'%s': %s '%s'", label, binder->noun, binder->ports[port].name);
-        return status;
-    }
+    TRY_IN(&cx->err, entry_value(cx, entry, binder->ports[port].type, &value), "'%s': %s '%s'", label,
+           binder->noun, binder->ports[port].name);
     if (!entry->proto.data)
         NEED(cx, value = narrowed_if_exact(cx, value, binder->ports[port].type));
     if (value->kind == VALUE_TENSOR)

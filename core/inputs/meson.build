@@ -3,6 +3,7 @@ core_sources += files(
   'fill.c',
   'fit.c',
   'generate.c',
+  'held.c',
   'inlets.c',
   'samples.c',
   'sizes.c',

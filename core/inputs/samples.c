@@ -51,7 +51,7 @@ static Status samples_count(const Sampler *sampler, int *count) {
         if (lists[i]->count > 1 && lists[i]->count != most)
             return INVALID(sampler->cx, "the files give %zu samples for one model and %zu for the other",
                            lists[i]->count, most);
-    *count = most ? (int)most : (int)MAX(sampler->run->options->samples, 1);
+    *count = most ? (int)most : (int)sampler->run->options->samples;
     if (!most || sampler->run->options->samples <= *count)
         return OK;
     return report_warn(&sampler->run->report, &sampler->cx->err,
@@ -109,10 +109,7 @@ static Status values_gather(const Sampler *sampler, int index, Value **values, j
 }
 
 static Status detail_complete(Ctx *cx, json_t *detail, const Value *value) {
-    json_t *shape = json_array();
-    TRY(json_put(detail, "shape", shape, &cx->err));
-    for (int axis = 0; axis < value->shape.rank; axis++)
-        TRY(json_push(shape, json_integer(value->shape.dims[axis]), &cx->err));
+    TRY(json_put(detail, "shape", shape_json(cx, &value->shape), &cx->err));
     return json_put(detail, "dtype", json_text(dtype_name(value->dtype)), &cx->err);
 }
 
@@ -123,8 +120,7 @@ static Status inlet_feed(const Sampler *sampler, int index, int inlet, Value *va
             continue;
         const Port *port = &sampler->ports[side][input];
         Value *own = own_value(sampler, side, index, inlet), **fitted = &inputs[side][input];
-        Status status =
-            input_fit(sampler->run, port->name, port->type, own && own != value ? own : value, fitted);
+        Status status = input_fit(sampler->run, port->name, port->type, own ? own : value, fitted);
         if (status != OK && sampler->inlets.plans[BASELINE])
             error_prefix(&sampler->cx->err, "%s", side == BASELINE ? "baseline" : "candidate");
         TRY(status);
@@ -158,32 +154,23 @@ static Status sample_make(Sampler *sampler, int index, Sample *sample) {
         sample->label = lists[i]->count ? given_at(lists[i], index)->label : sample->label;
 
     for (int i = 0; i < inlets->count; i++) {
-        Status status = inlet_feed(sampler, index, i, values[i], inputs);
-        if (status != OK)
-            error_prefix(&cx->err, "'%s'", sample->label);
-        TRY(status);
+        TRY_IN(&cx->err, inlet_feed(sampler, index, i, values[i], inputs), "'%s'", sample->label);
         TRY(detail_complete(cx, json_array_get(details, (size_t)i), values[i]));
     }
     return json_put(record, "label", json_text(sample->label), &cx->err);
 }
 
-static json_t *texts_json(const Strings *texts) {
-    json_t *list = json_array();
-    VEC_EACH (text, texts)
-        if (json_array_append_new(list, json_text(*text)) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    return list;
+static json_t *strings_json(const Strings *strings) {
+    return texts_json(strings->items, strings->count);
 }
 
 static Status inputs_record(const Sampler *sampler) {
-    static const char *const fills[] = {"random", "ramp", "zeros", "ones"};
     const Options *options = sampler->run->options;
-    json_t *record = json_pack(
-        "{s:b, s:I, s:s, s:o, s:o, s:o, s:O}", "generated", sampler->generator.run != NULL, "seed",
-        (json_int_t)options->seed, "fill", fills[options->fill], "dim", texts_json(&options->dim), "range",
-        texts_json(&options->range), "shape", texts_json(&options->shape), "samples", sampler->records);
+    json_t *record =
+        json_pack("{s:b, s:I, s:s, s:o, s:o, s:o, s:O}", "generated", sampler->generator.run != NULL, "seed",
+                  (json_int_t)options->seed, "fill", option_choice("fill", (int)options->fill), "dim",
+                  strings_json(&options->dim), "range", strings_json(&options->range), "shape",
+                  strings_json(&options->shape), "samples", sampler->records);
     return json_put(sampler->run->report.head, "inputs", record, &sampler->cx->err);
 }
 

@@ -23,12 +23,6 @@ const Type *type_of_tensors(const Type *type) {
     return type->kind == VALUE_SEQUENCE && type->element ? type->element : type;
 }
 
-static bool setting_names(const char *setting, const char *name) {
-    const char *separator = strrchr(setting, '=');
-    return name && separator && strlen(name) == (size_t)(separator - setting) &&
-           strncmp(setting, name, strlen(name)) == 0;
-}
-
 const char *setting_for(const Strings *settings, const Port *port) {
     for (size_t i = settings->count; i-- > 0;)
         if (setting_names(settings->items[i], port->name) || setting_names(settings->items[i], port->alias))

@@ -51,7 +51,7 @@ static Status nearest_find(Hunt *hunt) {
     for (int r = 0; r < references->count; r++) {
         hunt->namesakes[r] = -1;
         if (!is_settled(&references->placements[r]))
-            references->placements[r] = (Placement){.slot = -1, .likeness.distance = INFINITY};
+            references->placements[r] = placement_at(-1);
     }
     TRY(hunt_run(hunt, true, nearest_visit));
     for (int r = 0; r < references->count; r++) {
@@ -61,7 +61,7 @@ static Status nearest_find(Hunt *hunt) {
         if (placement_agrees(references, r, placement))
             placement->standing = references->brackets.count ? STANDING_INHERITS : STANDING_AGREES;
         else if (hunt->namesakes[r] >= 0 && placement->slot != hunt->namesakes[r])
-            *placement = (Placement){.slot = hunt->namesakes[r], .likeness.distance = INFINITY};
+            *placement = placement_at(hunt->namesakes[r]);
     }
     return OK;
 }
@@ -135,6 +135,14 @@ static bool *ancestors_mark(const Hunt *hunt, int slot, bool stop_at_references)
     return marks;
 }
 
+/* The slot must have one. */
+static int first_holder(const References *references, int slot) {
+    int r = 0;
+    while (!is_settled(&references->placements[r]) || references->placements[r].slot != slot)
+        r++;
+    return r;
+}
+
 /* A fault may start just inside the tolerance and cross it later. It then shows as a leap out of the noise.
  */
 static Status onset_find(Hunt *hunt, int *wrong) {
@@ -151,9 +159,7 @@ static Status onset_find(Hunt *hunt, int *wrong) {
         double distance = references->placements[r].likeness.distance;
         noise = MAX(noise, MAX(references->rounding[r], references->model_rounding));
         if (distance > DILUTION * noise && 10 * distance > miss->likeness.distance) {
-            for (*wrong = 0;
-                 !is_settled(&references->placements[*wrong]) || references->placements[*wrong].slot != slot;)
-                (*wrong)++;
+            *wrong = first_holder(references, slot);
             break;
         }
         noise = MAX(noise, distance);
@@ -238,23 +244,16 @@ static Status measure_visit(Hunt *hunt, Stepper *stepper, int slot) {
     return OK;
 }
 
-static bool any_unsettled(const References *references) {
-    for (int r = 0; r < references->count; r++)
-        if (!is_settled(&references->placements[r]))
-            return true;
-    return false;
-}
-
 static Status faults_hunt(Hunt *hunt) {
     References *references = hunt->references;
-    for (int round = 0; any_unsettled(references); round++) {
+    for (int round = 0; references_count(references, STANDING_UNMATCHED); round++) {
         Status status = nearest_find(hunt);
         vindication_spread(hunt);
         /* A model may choke on a value that it did not make itself. The faults so far stand. */
         if (status == ERR_INVALID && references->brackets.count)
             return OK;
         TRY(status);
-        if (!any_unsettled(references) || round == MOST_ROUNDS)
+        if (!references_count(references, STANDING_UNMATCHED) || round == MOST_ROUNDS)
             return OK;
         int wrong = earliest_miss(hunt);
         TRY(trials_search(hunt, &wrong));

@@ -8,9 +8,6 @@
 /* Each takes about a kilobyte in the report. */
 enum { MAX_MATCHES = 1000000 };
 
-/* As in compare/metrics.c, which gives the same figures among others, at a third of the speed. */
-#define REL_FLOOR 1e-3
-
 static uint64_t form_hash(const Tensor *x) {
     return hash_bytes(x->shape.dims, (size_t)x->shape.rank * sizeof(int64_t), x->dtype);
 }
@@ -26,7 +23,8 @@ Status pairs_index(References *references) {
     return OK;
 }
 
-/* Right only where every element is finite, which the sum then tells. */
+/* Three of the metrics, at three times the speed of all. Right only where every element is finite, which the
+ * sum then tells. */
 VECTORISED static void floats_measure(const void *left, const void *right, size_t count, Match *match) {
     const LooseF32 *expected = left, *got = right;
     double abs[WAYS] = {0}, rel[WAYS] = {0}, sum[WAYS] = {0};

@@ -1,7 +1,14 @@
-/* Shared by references*.c. */
+/* Shared by the files of this folder. */
 #pragma once
 
+#include <math.h>
+
 #include "references/references.h"
+
+/* At a slot, or nowhere with -1, and not yet measured. */
+static inline Placement placement_at(int slot) {
+    return (Placement){.slot = slot, .likeness.distance = INFINITY};
+}
 
 /* The distance within which a reference agrees. */
 double reference_limit(const References *references, int reference);

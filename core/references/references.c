@@ -1,6 +1,7 @@
 /* Finding the result that each reference is. */
 #include "references/parts.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
@@ -15,7 +16,15 @@
 /* Within atol of a reference is agreement only for a result that is recognisably the same tensor. */
 #define RECOGNISABLE 0.1
 
-static const Placement nowhere = {.slot = -1, .likeness.distance = INFINITY};
+KeyParts key_split(const char *key) {
+    enum { MOST_DIGITS = 9 };
+    const char *colon = strrchr(key, ':'), *digits = colon;
+    while (digits && digits > key && isdigit((unsigned char)digits[-1]))
+        digits--;
+    if (digits == colon || colon - digits > MOST_DIGITS || digits == key || digits[-1] != ':')
+        return (KeyParts){.index = -1};
+    return (KeyParts){(int)(digits - 1 - key), strtol(digits, NULL, 10), colon + 1};
+}
 
 /* A dump from a float16 or bfloat16 run is often saved as float32, which leaves the low bits clear. */
 static DType original_dtype(const Tensor *x) {
@@ -47,7 +56,7 @@ Status references_open(References *references, Ctx *cx, const Reference *items, 
     NEED(cx, references->placements && references->sketches && references->rounding && references->found);
     for (int r = 0; r < count; r++) {
         TRY(ctx_check_time(cx));
-        references->placements[r] = nowhere;
+        references->placements[r] = placement_at(-1);
         references->rounding[r] = rounding_distance(original_dtype(items[r].tensor));
         references->widest = MAX(references->widest, reference_limit(references, r));
         TRY(sketch_take(cx, items[r].tensor, &references->sketches[r]));
@@ -161,6 +170,21 @@ Status references_conclude(References *references, const Plan *plan, Value *cons
         TRY(faults_bracket(references, plan, inputs));
     for (int r = 0; r < references->count; r++)
         if (references->placements[r].standing == STANDING_UNMATCHED)
-            references->placements[r] = nowhere;
+            references->placements[r] = placement_at(-1);
     return OK;
+}
+
+int references_count(const References *references, Standing standing) {
+    int count = 0;
+    for (int r = 0; r < references->count; r++)
+        count += references->placements[r].standing == standing;
+    return count;
+}
+
+bool references_fail(const References *references, bool outputs_expected) {
+    int agreeing = references_count(references, STANDING_AGREES);
+    if (!agreeing || references_count(references, STANDING_DIFFERS))
+        return true;
+    /* An exporter folds some layers away. That is harmless if what comes out in the end is right. */
+    return agreeing < references->count && !references->outputs_placed && !outputs_expected;
 }

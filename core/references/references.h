@@ -16,6 +16,15 @@ typedef struct Reference {
     double atol, rtol;
 } Reference;
 
+/* A key "NAME:INDEX:LABEL", whose name may hold colons too. Any other key has index -1 and no label. */
+typedef struct KeyParts {
+    int name_length;
+    long index;
+    const char *label;
+} KeyParts;
+
+KeyParts key_split(const char *key);
+
 typedef enum Standing {
     STANDING_UNMATCHED, /* no result is like it */
     STANDING_AGREES,
@@ -53,9 +62,9 @@ typedef struct References {
     Placement *placements; /* by reference */
     VEC(Match) matches;    /* only with `all_pairs` */
     VEC(Bracket) brackets; /* in the model's order */
-    bool outputs_placed;   /* some reference is unmatched, yet each of the model's outputs has one */
+    bool outputs_placed;   /* each of the model's outputs has a reference; set only if some did not agree */
 
-    /* The rest is for references*.c. */
+    /* The rest is private to this folder. */
     bool all_pairs;
     Sketch *sketches;
     SketchIndex index;
@@ -80,3 +89,9 @@ MUST_USE Status references_observe(void *references, const Side *side, Value *va
 /* `plan` is the one whose slots were observed. If a reference did not agree, this runs the model a few
  * times more to bracket the faults. */
 MUST_USE Status references_conclude(References *references, const Plan *plan, Value *const *inputs);
+
+int references_count(const References *references, Standing standing);
+
+/* Whether the references speak against the model. `outputs_expected` says that each of its outputs is
+ * judged in another way. */
+bool references_fail(const References *references, bool outputs_expected);

@@ -141,8 +141,7 @@ static int order_start(const Hunt *hunt, int slot) {
 
 static Status trial_make(Hunt *hunt, const Stepper *stepper, int slot, int reference) {
     Placement *placement = &hunt->references->placements[reference];
-    Placement tried =
-        placement->slot == slot ? *placement : (Placement){.slot = slot, .likeness.distance = INFINITY};
+    Placement tried = placement->slot == slot ? *placement : placement_at(slot);
     bool heals = false;
     if (hunt->trial_steps <= (int64_t)BUDGET_RUNS * hunt->plan->step_count + BUDGET_STEPS)
         TRY(trial_run(hunt, stepper, slot, reference, &tried.likeness.layout, &heals));
@@ -199,7 +198,7 @@ static Status output_visit(Hunt *hunt, Stepper *stepper, int slot) {
         next = next < 0 ? r : next;
     }
     if (next >= 0 && slot < miss_slot(hunt)) {
-        references->placements[next] = (Placement){.slot = slot, .likeness.distance = INFINITY};
+        references->placements[next] = placement_at(slot);
         hunt->healer = next;
     }
     return OK;

@@ -9,25 +9,10 @@
 static const char *const stage_names[] = {"input",     "reshape",  "diagonal", "reduce",
                                           "transpose", "multiply", "matmul"};
 
-/* Takes both references, and gives NULL once either is missing. */
-static json_t *appended(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-static json_t *dims_json(Shape shape) {
-    json_t *dims = json_array();
-    for (int axis = 0; axis < shape.rank; axis++)
-        dims = appended(dims, json_integer(shape.dims[axis]));
-    return dims;
-}
-
 json_t *einsum_shapes_json(const Einsum *einsum) {
     json_t *shapes = json_array();
     for (int k = 0; k < einsum->operand_count; k++)
-        shapes = appended(shapes, dims_json(einsum->shapes[k]));
+        shapes = json_with_item(shapes, shape_json(NULL, &einsum->shapes[k]));
     return shapes;
 }
 
@@ -53,22 +38,22 @@ static json_t *gemm_json(const Einsum *einsum, const Stage *stage) {
 static json_t *stage_json(const Decomposition *plan, int index) {
     const Stage *stage = &plan->stages[index];
     bool binary = stage->right >= 0;
-    json_t *inputs = appended(json_array(), stage_name_json(plan, stage->left));
+    Shape shape = einsum_shape(plan->einsum, &stage->labels);
+    json_t *inputs = json_with_item(json_array(), stage_name_json(plan, stage->left));
     if (binary)
-        inputs = appended(inputs, stage_name_json(plan, stage->right));
+        inputs = json_with_item(inputs, stage_name_json(plan, stage->right));
     LabelsText right = labels_text(binary ? &plan->stages[stage->right].labels : &(Labels){0});
     json_t *equation = json_textf("%s%s%s->%s", labels_text(&plan->stages[stage->left].labels).text,
                                   binary ? "," : "", right.text, labels_text(&stage->labels).text);
     return json_pack("{ss so so so so so so}", "op", stage_names[stage->kind], "inputs", inputs, "output",
-                     stage_name_json(plan, index), "equation", equation, "shape",
-                     dims_json(einsum_shape(plan->einsum, &stage->labels)), "flops",
-                     json_double(stage->flops), "gemm", gemm_json(plan->einsum, stage));
+                     stage_name_json(plan, index), "equation", equation, "shape", shape_json(NULL, &shape),
+                     "flops", json_double(stage->flops), "gemm", gemm_json(plan->einsum, stage));
 }
 
 json_t *decomposition_json(const Decomposition *plan) {
     json_t *steps = json_array();
     for (int k = plan->einsum->operand_count; k < plan->count; k++)
-        steps = appended(steps, stage_json(plan, k));
+        steps = json_with_item(steps, stage_json(plan, k));
     return json_pack("{so so so so}", "shapes", einsum_shapes_json(plan->einsum), "flops",
                      json_double(plan->flops), "direct_flops", json_double(plan->direct_flops), "steps",
                      steps);

@@ -3,6 +3,7 @@ core_sources += files(
   'digest.c',
   'einsum.c',
   'page.c',
+  'references.c',
   'render.c',
   'render_csv.c',
   'render_html.c',

@@ -73,25 +73,24 @@ Status report_fail(Report *report, const Error *cause, Error *err) {
     return report_end(report, "failed", NULL, false, cause->message, err);
 }
 
-/* These two return the container, or free it and return NULL, so that a failure reaches the top. */
-static json_t *with_item(json_t *array, json_t *item) {
+json_t *json_with_item(json_t *array, json_t *item) {
     if (json_array_append_new(array, item) == 0)
         return array;
     json_decref(array);
     return NULL;
 }
 
-static json_t *with(json_t *object, const char *key, json_t *value) {
+json_t *json_with(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) == 0)
         return object;
     json_decref(object);
     return NULL;
 }
 
-static json_t *names_json(const char *const *names, int count) {
+json_t *texts_json(const char *const *texts, size_t count) {
     json_t *list = json_array();
-    for (int i = 0; i < count; i++)
-        list = with_item(list, json_text(names[i]));
+    for (size_t i = 0; i < count; i++)
+        list = json_with_item(list, json_text(texts[i]));
     return list;
 }
 
@@ -102,30 +101,31 @@ static json_t *attributes_json(const Node *node) {
         text_clear(&text);
         attr_describe(&node->attrs[i], &text);
         attributes =
-            with(attributes, node->attrs[i].name, text.failed ? NULL : json_text(text_string(&text)));
+            json_with(attributes, node->attrs[i].name, text.failed ? NULL : json_text(text_string(&text)));
     }
     return attributes;
 }
 
 json_t *step_json(const Step *step) {
     const Node *node = step->node;
-    json_t *json = with(json_object(), "name", json_text(node->name));
-    json = with(json, "op_type", json_text(node->op_type));
-    json = with(json, "domain", json_text(node->domain));
-    json = with(json, "opset", json_integer(step->opset));
-    json = with(json, "path", json_text(step->path ? step->path : ""));
-    json = with(json, "inputs", names_json(node->inputs, node->input_count));
-    json = with(json, "outputs", names_json(node->outputs, node->output_count));
-    return with(json, "attributes", attributes_json(node));
+    json_t *json = json_with(json_object(), "name", json_text(node->name));
+    json = json_with(json, "op_type", json_text(node->op_type));
+    json = json_with(json, "domain", json_text(node->domain));
+    json = json_with(json, "opset", json_integer(step->opset));
+    json = json_with(json, "path", json_text(step->path ? step->path : ""));
+    json = json_with(json, "inputs", texts_json(node->inputs, (size_t)node->input_count));
+    json = json_with(json, "outputs", texts_json(node->outputs, (size_t)node->output_count));
+    return json_with(json, "attributes", attributes_json(node));
 }
 
-static json_t *shape_json(const Ctx *cx, const Shape *shape) {
+json_t *shape_json(const Ctx *cx, const Shape *shape) {
     if (shape->rank == RANK_UNKNOWN)
         return json_null();
     json_t *dims = json_array();
     for (int i = 0; i < shape->rank; i++) {
         int64_t dim = shape->dims[i];
-        dims = with_item(dims, dim_known(dim) ? json_integer(dim) : json_text(ctx_symbol_name(cx, dim)));
+        dims = json_with_item(dims, dim_known(dim) ? json_integer(dim)
+                                                   : json_text(cx ? ctx_symbol_name(cx, dim) : NULL));
     }
     return dims;
 }
@@ -137,16 +137,16 @@ static json_t *side_json(const Ctx *cx, const Side *side) {
         [VALUE_SEQUENCE] = "sequence", [VALUE_MAP] = "map", [VALUE_NONE] = "none"};
     if (!side)
         return json_null();
-    json_t *json = with(json_object(), "kind", json_text(kinds[side->kind]));
-    json = with(json, "name", json_text(side->name));
-    json = with(json, "path", json_text(side->path ? side->path : ""));
-    json = with(json, "op_type", json_text(side->op_type));
-    json = with(json, "dtype", json_text(side->dtype == DT_UNKNOWN ? NULL : dtype_name(side->dtype)));
-    json = with(json, "shape", side->kind == ROW_NODE ? json_null() : shape_json(cx, &side->shape));
-    json = with(json, "summary", json_text(side->summary));
+    json_t *json = json_with(json_object(), "kind", json_text(kinds[side->kind]));
+    json = json_with(json, "name", json_text(side->name));
+    json = json_with(json, "path", json_text(side->path ? side->path : ""));
+    json = json_with(json, "op_type", json_text(side->op_type));
+    json = json_with(json, "dtype", json_text(side->dtype == DT_UNKNOWN ? NULL : dtype_name(side->dtype)));
+    json = json_with(json, "shape", side->kind == ROW_NODE ? json_null() : shape_json(cx, &side->shape));
+    json = json_with(json, "summary", json_text(side->summary));
     if (side->value_kind != VALUE_TENSOR)
-        json = with(json, "container", json_text(containers[side->value_kind]));
-    return side->step ? with(json, "node", step_json(side->step)) : json;
+        json = json_with(json, "container", json_text(containers[side->value_kind]));
+    return side->step ? json_with(json, "node", step_json(side->step)) : json;
 }
 
 static json_t *layout_json(const Ctx *cx, const Layout *layout) {
@@ -154,20 +154,21 @@ static json_t *layout_json(const Ctx *cx, const Layout *layout) {
         return json_null();
     json_t *perm = json_array();
     for (int i = 0; i < layout->shape.rank; i++)
-        perm = with_item(perm, json_integer(layout->perm[i]));
-    return with(with(json_object(), "shape", shape_json(cx, &layout->shape)), "perm", perm);
+        perm = json_with_item(perm, json_integer(layout->perm[i]));
+    return json_with(json_with(json_object(), "shape", shape_json(cx, &layout->shape)), "perm", perm);
 }
 
-json_t *row_json(const Ctx *cx, const Row *row, size_t index) {
-    json_t *json = with(json_object(), "index", json_integer((json_int_t)index));
-    json = with(json, "mark", json_stringn(&row->mark, 1));
-    json = with(json, "baseline", side_json(cx, row->baseline));
-    json = with(json, "candidate", side_json(cx, row->candidate));
-    json = with(json, "metrics", row->metrics ? metrics_json(row->metrics) : json_null());
-    json = with(json, "local_metrics", row->local_metrics ? metrics_json(row->local_metrics) : json_null());
-    json = with(json, "layout", layout_json(cx, row->layout));
-    json = with(json, "note", json_text(row->note));
-    return with(json, "culprit", row->culprit ? json_integer(row->culprit - 1) : json_null());
+static json_t *row_json(const Ctx *cx, const Row *row, size_t index) {
+    json_t *json = json_with(json_object(), "index", json_integer((json_int_t)index));
+    json = json_with(json, "mark", json_stringn(&row->mark, 1));
+    json = json_with(json, "baseline", side_json(cx, row->baseline));
+    json = json_with(json, "candidate", side_json(cx, row->candidate));
+    json = json_with(json, "metrics", row->metrics ? metrics_json(row->metrics) : json_null());
+    json =
+        json_with(json, "local_metrics", row->local_metrics ? metrics_json(row->local_metrics) : json_null());
+    json = json_with(json, "layout", layout_json(cx, row->layout));
+    json = json_with(json, "note", json_text(row->note));
+    return json_with(json, "culprit", row->culprit ? json_integer(row->culprit - 1) : json_null());
 }
 
 static Status report_next_row(RowSource *source, json_t **row, Error *err) {

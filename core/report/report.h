@@ -24,9 +24,18 @@ MUST_USE Status report_conclude(Report *report, const char *verdict, bool passed
 /* Sets the state "failed", with the cause as "summary" and "error". What was gathered stays. */
 MUST_USE Status report_fail(Report *report, const Error *cause, Error *err);
 
-/* {"name", "op_type", "domain", "path", "inputs", "outputs", "attributes"} */
+/* Both take their arguments' references and return the container. If either is NULL, or memory runs out,
+ * they free it and return NULL, so that one check at the end is enough. */
+json_t *json_with(json_t *object, const char *key, json_t *value);
+json_t *json_with_item(json_t *array, json_t *item);
+
+json_t *texts_json(const char *const *texts, size_t count);
+
+/* Null for an unknown rank. A symbol is its name, or null without a context. */
+json_t *shape_json(const Ctx *cx, const Shape *shape);
+
+/* A node, as docs/report.md describes it. */
 json_t *step_json(const Step *step);
-json_t *row_json(const Ctx *cx, const Row *row, size_t index);
 
 /* Rows one at a time, as JSON: 100,000 in one tree would take 400 MB. */
 typedef struct RowSource {

@@ -38,7 +38,7 @@ static void audit_close(Audit *audit) {
 }
 
 static const char *level_name(int level) {
-    return option_find("ort-level")->choices[level];
+    return option_choice("ort-level", level);
 }
 
 static Status open_encoded(Audit *audit, SessionSetup setup, Session **session) {

@@ -1,8 +1,9 @@
 /* The check kind of run: one model against expected outputs, reference tensors or both. */
 #include "base/checked.h"
+#include "inputs/held.h"
 #include "inputs/inlets.h"
 #include "inputs/samples.h"
-#include "runs/check_references.h"
+#include "report/references.h"
 #include "runs/tracing.h"
 
 enum { IDENTICAL, CLOSE, DIFFERENT };
@@ -89,19 +90,25 @@ static bool all_expected(const Check *check, int sample) {
     return true;
 }
 
-static Status sample_judge(Check *check, int sample, References *references, Trace *trace) {
+static Status trace_with_references(Check *check, int sample, References *references, Trace *trace) {
     Run *run = check->run;
     Value *const *inputs = check->samples.items[sample].candidate;
-    if (check->held) {
-        const Held *held = &check->held[sample];
-        TRY(references_open(references, check->cx, held->items, held->count, !run->options->best_only));
-        TRY(references_trace(run, check->plan, inputs, references, trace));
-        check->failed |= references_fail(references, all_expected(check, sample));
-        for (int r = 0; r < held->count; r++)
-            check->inexact |= references->placements[r].likeness.distance != 0;
-    } else {
-        TRY(trace_model(run, check->plan, inputs, trace));
-    }
+    const Held *held = &check->held[sample];
+    TRY(references_open(references, check->cx, held->items, held->count, !run->options->best_only));
+    *trace = (Trace){trace->role, .nested = true, .observe = references_observe, .observer = references};
+    TRY(trace_model(run, check->plan, inputs, trace));
+    run_tell(run, "references", 0);
+    TRY(references_conclude(references, trace->plan, inputs));
+    check->failed |= references_fail(references, all_expected(check, sample));
+    for (int r = 0; r < held->count; r++)
+        check->inexact |= references->placements[r].likeness.distance != 0;
+    return OK;
+}
+
+static Status sample_judge(Check *check, int sample, References *references, Trace *trace) {
+    Run *run = check->run;
+    TRY(check->held ? trace_with_references(check, sample, references, trace)
+                    : trace_model(run, check->plan, check->samples.items[sample].candidate, trace));
     for (int k = 0; k < check->plan->output_count; k++)
         TRY(output_judge(check, sample, k, trace->outputs[k]));
     return outputs_warn_if_weak(run, check->plan, trace->outputs);
@@ -125,7 +132,7 @@ static Status sample_check(Check *check, int sample) {
     if (check->held && check->samples.count > 1)
         text_printf(&check->findings, "On '%s', ", check->samples.items[sample].label);
     if (check->held)
-        TRY(references_report(run, &references, &trace, &check->findings));
+        TRY(references_report(&references, trace.plan, &trace.sides, &run->report, &check->findings));
     return json_put(run->report.head, "sample", json_integer(sample), &check->cx->err);
 }
 
@@ -177,7 +184,7 @@ Status run_check(Run *run) {
     TRY(run_load(run, "model", run->options->model, 0, &check.plan));
     TRY(samples_prepare(run, NULL, check.plan, &check.samples));
     TRY(expected_load(&check));
-    TRY(held_load(run, check.samples.count, &check.held));
+    TRY(held_load(run, check.plan, check.samples.count, &check.held));
     NEED(run->cx, check.outputs = CTX_NEW(run->cx, Judged, (size_t)check.plan->output_count));
     for (int sample = 0; sample < check.samples.count; sample++)
         TRY(sample_check(&check, sample));

@@ -36,10 +36,6 @@ static void bench_close(Bench *bench) {
     vec_free(&bench->shapes);
 }
 
-static const char *runtime_name(const Options *options) {
-    return option_find("runtime")->choices[options->runtime];
-}
-
 static Status plan_case(Ctx *cx, const Equation *equation, const Shape *shapes, Einsum *einsum,
                         Decomposition *plan) {
     TRY(equation_bind(cx, equation, shapes, equation->operand_count, einsum));
@@ -171,10 +167,11 @@ static Status forms_judge(const Form *direct, const Form *decomposed, Judgement 
 static Status bench_record(const Bench *bench, const Form *form, const Timing *t) {
     json_t *entry = json_pack(
         "{so ss ss so so so so so sI sI so}", "eq", json_text(form->equation), "dec",
-        form->decomposed ? "dec" : "einsum", "rt", runtime_name(form->options), "shapes",
-        einsum_shapes_json(form->decomposition->einsum), "average", json_double(t->average), "deviation",
-        json_double(t->deviation), "min_exec", json_double(t->least), "max_exec", json_double(t->most),
-        "repeat", (json_int_t)t->repeat, "number", (json_int_t)t->number, "ttime", json_double(t->total));
+        form->decomposed ? "dec" : "einsum", "rt", option_choice("runtime", (int)form->options->runtime),
+        "shapes", einsum_shapes_json(form->decomposition->einsum), "average", json_double(t->average),
+        "deviation", json_double(t->deviation), "min_exec", json_double(t->least), "max_exec",
+        json_double(t->most), "repeat", (json_int_t)t->repeat, "number", (json_int_t)t->number, "ttime",
+        json_double(t->total));
     return json_push(json_object_get(bench->run->report.head, "timings"), entry, &form->cx->err);
 }
 

@@ -1,7 +1,6 @@
 core_sources += files(
   'against.c',
   'check.c',
-  'check_references.c',
   'compare.c',
   'compare_report.c',
   'compare_sequence.c',

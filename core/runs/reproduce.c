@@ -1,4 +1,5 @@
 /* Writes culprits' reproducers: baseline.onnx, candidate.onnx and inputs.npz, in a folder or a zip. */
+#include "base/path.h"
 #include "formats/write.h"
 #include "model/codec.h"
 #include "runs/compare.h"
@@ -31,11 +32,6 @@ static Status encode_files(Ctx *cx, const Reproducer *reproducer, Files *files) 
     return zip_finish(npz, &cx->err);
 }
 
-static bool names_zip(const char *path) {
-    size_t length = strlen(path);
-    return length > 4 && strcmp(path + length - 4, ".zip") == 0;
-}
-
 static Status write_zip(Ctx *cx, const Files *files, const char *path) {
     CLEANUP(zip_close) ZipWriter *zip = NULL;
     TRY(zip_open(path, NULL, &zip, &cx->err));
@@ -48,7 +44,7 @@ static Status write_reproducer(Ctx *cx, const Culprit *culprit, const char *path
     CLEANUP(files_free) Files files = {0};
     NEED(cx, path);
     TRY(encode_files(cx, &culprit->reproducer, &files));
-    if (names_zip(path))
+    if (path_ends_with(path, ".zip"))
         return write_zip(cx, &files, path);
     TRY(folder_make(path, &cx->err));
     for (int k = 0; k < FILE_COUNT; k++) {
@@ -69,7 +65,7 @@ Status compare_write_reproducers(Compare *compare) {
         return INVALID(run->cx, "there is no culprit %lld: the run has %zu", (long long)only, count);
     if (!count)
         return report_warn(&run->report, &run->cx->err, "There is no culprit, so no reproducer was written.");
-    if (only >= 0 || names_zip(path))
+    if (only >= 0 || path_ends_with(path, ".zip"))
         return write_reproducer(run->cx, compare->culprits.items[MAX(only, 0)].culprit, path);
     for (size_t k = 0; k < count; k++) {
         const Culprit *culprit = compare->culprits.items[k].culprit;

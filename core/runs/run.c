@@ -33,8 +33,7 @@ static Status run_result(Run *run) {
     const Options *options = run->options;
     const Plan *baseline = NULL, *candidate;
     Samples samples;
-    if (options->kind == RUN_EINSUM || !options->save)
-        return INVALID(run->cx, "a result can be recomputed only for a model, and needs save");
+
     if (options->against != AGAINST_NOTHING && options->side == SIDE_CANDIDATE)
         return UNSUPPORTED(run->cx, "onnxruntime's results are not recomputed; the baseline side has ours");
     if (options->kind == RUN_COMPARE)

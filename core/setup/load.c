@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "formats/archive.h"
 #include "model/codec.h"
 
@@ -20,24 +21,14 @@ static Status file_decode(Ctx *cx, const char *path, Bytes bytes, bool data_opti
     return model_decode(cx, bytes, &files, model);
 }
 
-static bool name_ends_with(const char *name, const char *ending) {
-    size_t length = strlen(name), wanted = strlen(ending);
-    return length >= wanted && strcasecmp(name + length - wanted, ending) == 0;
-}
-
-static const char *path_file(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* The one .onnx file. Hidden ones do not count: macOS adds a "._" twin of each file. */
 static Status archive_find_model(Ctx *cx, const Archive *archive, const Member **model) {
     bool pickled = false;
     *model = NULL;
     for (size_t k = 0; k < archive->count; k++) {
         const Member *member = &archive->members[k];
-        pickled |= name_ends_with(member->name, "data.pkl");
-        if (!name_ends_with(member->name, ".onnx") || path_file(member->name)[0] == '.')
+        pickled |= path_ends_with(member->name, "data.pkl");
+        if (!path_ends_with(member->name, ".onnx") || path_file(member->name)[0] == '.')
             continue;
         if (*model)
             return INVALID(cx, "the archive must hold one model, but has '%s' and '%s'", (*model)->name,
@@ -80,13 +71,10 @@ static Status archive_decode(Ctx *cx, Bytes bytes, bool data_optional, const Mod
 
 static json_t *opsets_json(const Opsets *opsets) {
     json_t *object = json_object();
-    for (int k = 0; object && k < opsets->count; k++) {
+    for (int k = 0; k < opsets->count; k++) {
         const char *domain = opsets->items[k].domain;
-        json_t *version = json_integer(opsets_version(opsets, domain));
-        if (json_object_set_new(object, domain[0] ? domain : "ai.onnx", version) != 0) {
-            json_decref(object);
-            return NULL;
-        }
+        object =
+            json_with(object, domain[0] ? domain : "ai.onnx", json_integer(opsets_version(opsets, domain)));
     }
     return object;
 }
@@ -116,8 +104,9 @@ static Status model_load(Run *run, const char *role, const char *path, unsigned 
                                  : file_decode(cx, path, bytes, data_optional, &model));
     TRY(model_record(run, role, path, bytes.size, model));
     TRY(plan_build(cx, model, plan_flags, plan));
-    if (strcmp(role, "candidate") != 0)
-        TRY(options_check_outputs(run->options, *plan, &cx->err));
+    /* Tolerances go by the baseline's names. With references, they are checked once those are read. */
+    if (strcmp(role, "candidate") != 0 && !run->options->references.count)
+        TRY(options_check_tolerances(run->options, *plan, &(Strings){0}, &cx->err));
     for (int k = 0; k < (*plan)->warning_count; k++)
         TRY(report_warn(&run->report, &cx->err, "%s: %s", role, (*plan)->warnings[k]));
     return OK;
@@ -125,8 +114,6 @@ static Status model_load(Run *run, const char *role, const char *path, unsigned 
 
 Status run_load(Run *run, const char *role, const char *path, unsigned plan_flags, const Plan **plan) {
     run_tell(run, "loading", 0);
-    Status status = model_load(run, role, path, plan_flags, plan);
-    if (status != OK)
-        error_prefix(&run->cx->err, "%s", role);
-    return status;
+    TRY_IN(&run->cx->err, model_load(run, role, path, plan_flags, plan), "%s", role);
+    return OK;
 }

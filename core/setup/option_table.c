@@ -19,6 +19,7 @@ enum {
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 #define RANGE(low, high) .lowest = (low), .highest = (high)
 #define LOCAL .local = true
+#define MAY_BE_EMPTY .may_be_empty = true
 
 /* JSON readers keep whole numbers exact up to here. */
 #define LARGEST_INT 9007199254740991.0
@@ -72,7 +73,7 @@ const OptionSpec option_specs[] = {
     {OPTION("nested", nested, FLAG, TRACE), NULL, NULL, "also list the results inside functions, If, Loop and Scan"},
     {OPTION("all", all, FLAG, TRACE), NULL, NULL, "save every result, not just the outputs"},
 
-    {OPTION("equation", equation, TEXT, EINSUM), "abc,cd->abd", "EQUATION", "in numpy's notation"},
+    {OPTION("equation", equation, TEXT, EINSUM), "abc,cd->abd", "EQUATION", "in numpy's notation", MAY_BE_EMPTY},
     {OPTION("perm", perm, FLAG, EINSUM), NULL, NULL, "time every permutation of the letters"},
     {OPTION("runtime", runtime, CHOICE, EINSUM), "native", NULL, "what runs the two forms",
      CHOICES("native", "evaluator", "onnxruntime")},
@@ -114,9 +115,10 @@ const OptionSpec option_specs[] = {
      "write two minimal models and their inputs for each culprit; with --culprit it may name a .zip", LOCAL},
     {OPTION("culprit", culprit, INT, COMPARE), "-1", "N", "the only culprit to reproduce, from 0; -1 for all",
      RANGE(-1, 1e9), LOCAL},
-    {OPTION("result", result, TEXT, MODELS), NULL, "NAME", "only compute this result, for --save", LOCAL},
+    {OPTION("result", result, TEXT, MODELS), NULL, "NAME", "only compute this result, for --save", LOCAL,
+     MAY_BE_EMPTY},
     {OPTION("result-path", result_path, TEXT, MODELS), NULL, "PATH",
-     "the subgraph that --result lies in, as its row gives it", LOCAL},
+     "the subgraph that --result lies in, as its row gives it", LOCAL, MAY_BE_EMPTY},
     {OPTION("side", side, CHOICE, MODELS), "candidate", NULL, "the model that --result belongs to",
      CHOICES("candidate", "baseline"), LOCAL},
     {OPTION("sample", sample, INT, MODELS), "0", "N", "the sample that --result is computed on, from 0",

@@ -9,10 +9,17 @@
 
 _Static_assert(sizeof(Mode) == sizeof(int), "a choice is stored as an int");
 
+/* The length of what both start with, taking _ for -. */
+static size_t common_start(const char *known, const char *given) {
+    size_t length = 0;
+    while (known[length] && known[length] == (given[length] == '_' ? '-' : given[length]))
+        length++;
+    return length;
+}
+
 static bool name_matches(const char *known, const char *given) {
-    while (*known && *known == (*given == '_' ? '-' : *given))
-        known++, given++;
-    return !*known && !*given;
+    size_t length = common_start(known, given);
+    return !known[length] && !given[length];
 }
 
 const OptionSpec *option_find(const char *name) {
@@ -20,6 +27,10 @@ const OptionSpec *option_find(const char *name) {
         if (name_matches(spec->name, name))
             return spec;
     return NULL;
+}
+
+const char *option_choice(const char *name, int choice) {
+    return option_find(name)->choices[choice];
 }
 
 /* Reads a finite decimal number. Returns where it ends, or NULL. */
@@ -108,7 +119,7 @@ static bool option_is_list(const OptionSpec *spec) {
 
 static Status text_store(Options *options, const OptionSpec *spec, const char *text, void *field,
                          Error *err) {
-    if (!*text && spec->type != OPTION_TEXT)
+    if (!*text && !spec->may_be_empty)
         return FAIL(err, ERR_INVALID, "the value is empty; give %s", spec->argument);
     const char *copy = arena_copy(&options->arena, text, strlen(text));
     if (!copy)
@@ -154,8 +165,9 @@ void options_free(Options *options) {
 
 /* Whether one slip of the hand (a letter added, lost, changed or swapped) turns one into the other. */
 static bool name_resembles(const char *known, const char *given) {
-    while (*known && *known == (*given == '_' ? '-' : *given))
-        known++, given++;
+    size_t length = common_start(known, given);
+    known += length;
+    given += length;
     if (!*known || !*given)
         return strlen(known) + strlen(given) <= 1;
     return name_matches(known + 1, given) || name_matches(known, given + 1) ||
@@ -208,31 +220,33 @@ static bool tolerance_parse(const char *text, Tolerance *tolerance) {
     return !*at && tolerance->mismatch_share <= 1;
 }
 
-static bool tolerance_is_for(const char *text, const char *output) {
-    size_t length = strlen(output);
-    return strncmp(text, output, length) == 0 && strrchr(text, '=') == text + length;
+bool setting_names(const char *setting, const char *name) {
+    size_t length = name ? strlen(name) : 0;
+    return name && strncmp(setting, name, length) == 0 && strrchr(setting, '=') == setting + length;
 }
 
 Tolerance options_tolerance(const Options *options, const char *output) {
     Tolerance tolerance = {options->atol, options->rtol, options->mismatch_share, options->post_processing};
     VEC_EACH (text, &options->tolerance) {
         Tolerance own = tolerance;
-        if (output && tolerance_is_for(*text, output) && tolerance_parse(*text, &own))
+        if (setting_names(*text, output) && tolerance_parse(*text, &own))
             tolerance = own;
     }
     return tolerance;
 }
 
-Status options_check_outputs(const Options *options, const Plan *plan, Error *err) {
-    if (options->references.count) /* a tolerance may be a reference's, by its key */
-        return OK;
+Status options_check_tolerances(const Options *options, const Plan *plan, const Strings *reference_keys,
+                                Error *err) {
     VEC_EACH (text, &options->tolerance) {
         bool found = false;
         for (int k = 0; k < plan->output_count; k++)
-            found |= tolerance_is_for(*text, plan->outputs[k].info->name);
+            found |= setting_names(*text, plan->outputs[k].info->name);
+        VEC_EACH (key, reference_keys)
+            found |= setting_names(*text, *key);
         if (!found)
-            return FAIL(err, ERR_INVALID, "option 'tolerance' names '%.*s', which is not an output",
-                        (int)(strrchr(*text, '=') - *text), *text);
+            return FAIL(err, ERR_INVALID, "option 'tolerance' names '%.*s', which is not an output%s",
+                        (int)(strrchr(*text, '=') - *text), *text,
+                        reference_keys->count ? " or a reference" : "");
     }
     return OK;
 }
@@ -259,8 +273,9 @@ static Status check_companions(const Options *options, Error *err) {
         {options->save && !options->result && options->kind != RUN_TRACE, "save",
          "'result', except in a trace"},
         {options->result_path && !options->result, "result-path", "'result'"},
-        {options->side == SIDE_BASELINE && options->kind != RUN_COMPARE, "side",
-         "a comparison to be baseline"},
+        {options->side == SIDE_BASELINE && options->kind != RUN_COMPARE &&
+             options->against == AGAINST_NOTHING,
+         "side", "a comparison, or 'against', to be baseline"},
         {options->export_only && !options->export, "export-only", "'export'"},
         {options->culprit >= 0 && !options->reproducer, "culprit", "'reproducer'"},
         {options->reproducer && options->mode == MODE_NODES, "reproducer", "the mode execute"},

@@ -79,7 +79,7 @@ typedef struct Options {
     const char *reproducer; /* compare: a folder, or with `culprit` a name ending in .zip */
     int64_t culprit;        /* the only one to reproduce; -1 for all */
 
-    /* With `result`, a run of any kind only recomputes that value and writes it to `save` as .npy. */
+    /* With `result`, a run on models only recomputes that value and writes it to `save` as .npy. */
     const char *result, *result_path;
     SideName side;
     int64_t sample;
@@ -107,7 +107,8 @@ typedef struct OptionSpec {
     const char *help;
     const char *const *choices;
     double lowest, highest;
-    bool local; /* refused over HTTP */
+    bool local;        /* refused over HTTP */
+    bool may_be_empty; /* elsewhere an empty text is more likely a variable that was not set */
 } OptionSpec;
 
 /* Ends with a row whose name is NULL. */
@@ -115,6 +116,12 @@ extern const OptionSpec option_specs[];
 
 /* Accepts _ for -. NULL if there is none. */
 const OptionSpec *option_find(const char *name);
+
+/* The word for a value of an OPTION_CHOICE. */
+const char *option_choice(const char *name, int choice);
+
+/* Whether a "NAME=VALUE" has this name, which may hold '=' itself, or be NULL. */
+bool setting_names(const char *setting, const char *name);
 
 /* The defaults. Free the options even if this fails. */
 MUST_USE Status options_init(Options *options, RunKind kind, Error *err);
@@ -128,8 +135,9 @@ MUST_USE Status options_check(const Options *options, Error *err);
 
 Tolerance options_tolerance(const Options *options, const char *output);
 
-/* Refuses a tolerance for an output that the plan lacks: a slip in its name would go unseen. */
-MUST_USE Status options_check_outputs(const Options *options, const Plan *plan, Error *err);
+/* Refuses a tolerance for what is neither an output nor a reference: a slip in its name would go unseen. */
+MUST_USE Status options_check_tolerances(const Options *options, const Plan *plan,
+                                         const Strings *reference_keys, Error *err);
 
 /* "512M", "2G", or bytes. */
 MUST_USE Status size_parse(const char *text, int64_t *bytes, Error *err);

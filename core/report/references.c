@@ -1,129 +1,11 @@
-#include "runs/check_references.h"
-
-#include <ctype.h>
-#include <string.h>
+#include "report/references.h"
 
 #include "base/checked.h"
-#include "inputs/binding.h"
 
-enum { MOST_LISTED_NODES = 200, GRADUAL = 3 };
+enum { MOST_LISTED_NODES = 200 };
 
-typedef VEC(Reference) ReferenceVec;
-
-/* The INDEX of a key "NAME:INDEX:LABEL", or NULL for a plain name. A name may hold colons itself. */
-static const char *key_index(const char *key) {
-    const char *label = strrchr(key, ':'), *index = label;
-    while (index && index > key && isdigit((unsigned char)index[-1]))
-        index--;
-    return index && index != label && label - index < 10 && index > key && index[-1] == ':' ? index : NULL;
-}
-
-/* For a file that keeps no order, the keys' own is the best guess at the order of execution. */
-static int reference_order(const void *left, const void *right) {
-    const char *a = ((const Reference *)left)->key, *b = ((const Reference *)right)->key;
-    long i = key_index(a) ? strtol(key_index(a), NULL, 10) : -1,
-         j = key_index(b) ? strtol(key_index(b), NULL, 10) : -1;
-    return i != j ? (i > j) - (i < j) : strverscmp(a, b);
-}
-
-static Status reference_add(Run *run, const char *key, Value *value, ReferenceVec *list) {
-    Ctx *cx = run->cx;
-    NEED(cx, key);
-    for (size_t i = 0; value->kind == VALUE_SEQUENCE && i < value->count; i++)
-        TRY(reference_add(run, ctx_printf(cx, "%s.%zu", key, i), value->items[i], list));
-    if (value->kind == VALUE_SEQUENCE)
-        return OK;
-    if (value->kind != VALUE_TENSOR)
-        return report_warn(&run->report, &cx->err, "The reference '%s' is not a tensor, so it was left out.",
-                           key);
-    Tolerance tolerance = options_tolerance(run->options, key);
-    return vec_push(list, ((Reference){key, value, tolerance.atol, tolerance.rtol}), &cx->err);
-}
-
-static Status group_take(Run *run, const Group *group, ReferenceVec *list) {
-    size_t first = list->count;
-    for (size_t e = 0; e < group->count; e++) {
-        const Entry *entry = &group->entries[e];
-        const char *key = entry->name[0] ? entry->name : entry->hint;
-        Value *value;
-        Status status = entry_value(run->cx, entry, NULL, &value);
-        if (status != OK)
-            error_prefix(&run->cx->err, "'%s': reference '%s'", group->label, key);
-        TRY(status);
-        TRY(reference_add(run, key, value, list));
-    }
-    if (group->unordered && list->count > first)
-        qsort(list->items + first, list->count - first, sizeof(Reference), reference_order);
-    return OK;
-}
-
-static Status held_make(Run *run, const Group *groups, size_t count, Held *held) {
-    Ctx *cx = run->cx;
-    CLEANUP(vec_free) ReferenceVec list = {0};
-    LOCAL_TABLE(keys);
-    for (size_t g = 0; g < count; g++)
-        TRY(group_take(run, &groups[g], &list));
-    if (!list.count)
-        return INVALID(cx, "'%s' holds no tensor to use as a reference", groups->label);
-    Reference *items = CTX_NEW(cx, Reference, list.count);
-    NEED(cx, items);
-    for (size_t r = 0; r < list.count; r++) {
-        items[r] = list.items[r];
-        if (table_get_name(&keys, items[r].key) >= 0)
-            return INVALID(
-                cx,
-                "two references are named '%s'; if they belong to different samples, give the inputs of each",
-                items[r].key);
-        TRY(table_set_name(&keys, items[r].key, 0, &cx->err));
-    }
-    *held = (Held){items, (int)list.count};
-    return OK;
-}
-
-Status held_load(Run *run, int sample_count, const Held **held) {
-    Ctx *cx = run->cx;
-    LOCAL_DATASET(dataset);
-    bool named;
-    *held = NULL;
-    VEC_EACH (item, &run->options->references)
-        TRY(item_load(run, *item, DATA_OUTPUTS, &dataset, &named));
-    size_t groups = dataset.groups.count;
-    if (!groups)
-        return OK;
-    if (sample_count > 1 && groups != (size_t)sample_count)
-        return INVALID(cx, "the number of samples differs: %d of inputs, and %zu of references", sample_count,
-                       groups);
-    Held *all = CTX_NEW(cx, Held, (size_t)sample_count);
-    NEED(cx, *held = all);
-    for (int s = 0; s < sample_count; s++)
-        TRY(held_make(run, &dataset.groups.items[s], sample_count > 1 ? 1 : groups, &all[s]));
-    return OK;
-}
-
-Status references_trace(Run *run, const Plan *plan, Value *const *inputs, References *references,
-                        Trace *trace) {
-    trace->nested = true;
-    trace->observe = references_observe;
-    trace->observer = references;
-    TRY(trace_model(run, plan, inputs, trace));
-    run_tell(run, "references", 0);
-    return references_conclude(references, trace->plan, inputs);
-}
-
-static int standing_count(const References *references, Standing standing) {
-    int count = 0;
-    for (int r = 0; r < references->count; r++)
-        count += references->placements[r].standing == standing;
-    return count;
-}
-
-bool references_fail(const References *references, bool outputs_expected) {
-    int agreeing = standing_count(references, STANDING_AGREES);
-    if (!agreeing || standing_count(references, STANDING_DIFFERS))
-        return true;
-    /* An exporter folds some layers away. That is harmless if what comes out in the end is right. */
-    return agreeing < references->count && !references->outputs_placed && !outputs_expected;
-}
+/* An error that grows by less than this factor from one reference to the next may be mere rounding. */
+#define GRADUAL 3
 
 /* Where a slot stands in the trace. */
 typedef struct Place {
@@ -192,20 +74,17 @@ static Status references_list(const Teller *teller, json_t *list) {
     for (int r = 0; r < teller->references->count; r++) {
         const Reference *reference = &teller->references->items[r];
         const Placement *placement = &teller->references->placements[r];
-        json_t *entry = json_pack("{so ss s[] ss sn sn}", "ref_name", json_text(reference->key), "dtype",
-                                  dtype_name(reference->tensor->dtype), "shape", "status",
+        json_t *entry = json_pack("{so ss so ss sn sn}", "ref_name", json_text(reference->key), "dtype",
+                                  dtype_name(reference->tensor->dtype), "shape",
+                                  shape_json(NULL, &reference->tensor->shape), "status",
                                   standings[placement->standing], "run_index", "run_name");
         TRY(json_push(list, entry, err));
-        for (int axis = 0; axis < reference->tensor->shape.rank; axis++)
-            TRY(json_push(json_object_get(entry, "shape"), json_integer(reference->tensor->shape.dims[axis]),
-                          err));
-        const char *index = key_index(reference->key);
-        if (index)
+        KeyParts parts = key_split(reference->key);
+        if (parts.label)
             TRY(json_put(entry, "key",
                          json_pack("{so sI so}", "name",
-                                   json_textf("%.*s", (int)(index - 1 - reference->key), reference->key),
-                                   "index", (json_int_t)strtol(index, NULL, 10), "label",
-                                   json_text(strchr(index, ':') + 1)),
+                                   json_textf("%.*s", parts.name_length, reference->key), "index",
+                                   (json_int_t)parts.index, "label", json_text(parts.label)),
                          err));
         if (placement->slot >= 0)
             TRY(placement_describe(teller, reference, placement, entry));
@@ -279,8 +158,8 @@ static Status brackets_list(const Teller *teller, json_t *list) {
 
 static void summary_add(const Teller *teller, Text *summary) {
     const References *references = teller->references;
-    int agreeing = standing_count(references, STANDING_AGREES),
-        unmatched = standing_count(references, STANDING_UNMATCHED);
+    int agreeing = references_count(references, STANDING_AGREES),
+        unmatched = references_count(references, STANDING_UNMATCHED);
     text_printf(summary, "%d of %d reference%s agree%s with the model's results", agreeing, references->count,
                 references->count == 1 ? "" : "s", agreeing == 1 ? "s" : "");
     if (unmatched) {
@@ -304,13 +183,14 @@ static void summary_add(const Teller *teller, Text *summary) {
         text_add(summary, " The outputs agree, so the model probably folds those layers away.");
 }
 
-Status references_report(Run *run, const References *references, const Trace *trace, Text *summary) {
-    Ctx *cx = run->cx;
-    Teller teller = {cx, references, trace->plan, CTX_NEW(cx, Place, (size_t)trace->plan->slot_count)};
+Status references_report(const References *references, const Plan *plan, const SideVec *sides, Report *report,
+                         Text *summary) {
+    Ctx *cx = references->cx;
+    Teller teller = {cx, references, plan, CTX_NEW(cx, Place, (size_t)plan->slot_count)};
     NEED(cx, teller.places);
     int results = 0;
-    for (size_t row = 0; row < trace->sides.count; row++) {
-        const Side *side = trace->sides.items[row];
+    for (size_t row = 0; row < sides->count; row++) {
+        const Side *side = sides->items[row];
         if (side->kind != ROW_OUTPUT)
             teller.places[side->slot] = (Place){side, (int)row, side->kind == ROW_RESULT ? results++ : -1};
     }
@@ -320,7 +200,7 @@ Status references_report(Run *run, const References *references, const Trace *tr
     } lists[] = {{"brackets", brackets_list}, {"references", references_list}, {"matches", matches_list}};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         json_t *list = json_array();
-        TRY(json_put(run->report.head, lists[i].field, list, &cx->err));
+        TRY(json_put(report->head, lists[i].field, list, &cx->err));
         TRY(lists[i].fill(&teller, list));
     }
     summary_add(&teller, summary);

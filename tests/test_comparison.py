@@ -195,6 +195,20 @@ def test_declared_type_warns_in_a_compare_and_fails_a_check(tmp_path, declared, 
     assert report("check", path, "--expected", expected)["passed"] == fits
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "status"),
+    [(np.float32, [2], "SUCCESS"), (np.float32, [3], "SHAPE_MISMATCH"), (np.int64, [2], "TYPE_MISMATCH")],
+)
+def test_a_sequence_is_held_against_the_declared_type_of_its_items(tmp_path, dtype, shape, status):
+    nodes = [constant("y", f32(1, 2)), helper.make_node("SequenceConstruct", ["y"], ["s"])]
+    model = make_model(nodes, {}, ["y"])
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    model.graph.output.append(helper.make_tensor_sequence_value_info("s", element, shape))
+    expected = save_arrays(tmp_path / "expected.npz", {"y": f32(1, 2)})
+    outputs = report("check", save_model(tmp_path / "model.onnx", model), "--expected", expected)["outputs"]
+    assert outputs[-1]["status"] == status
+
+
 def numpy_summary(value):
     padded = np.append(value.astype(np.float64), np.zeros(-value.size % 4))
     sums = [quarter.sum() for quarter in np.split(padded, 4)]

@@ -124,3 +124,12 @@ def test_our_side_of_a_row_is_recomputed(built_in, tmp_path):
     model, saved = make_model([node("Relu", ["x"], ["y"])], inputs, ["y"]), tmp_path / "y.npy"
     check(tmp_path, model, inputs, "--result", "y", "--side", "baseline", "--save", saved, status=0)
     assert np.load(saved).tolist() == [0, 2]
+
+
+def test_a_node_in_a_function_is_blamed_through_its_call(built_in, tmp_path):
+    inputs = {"x": np.ones(50, np.float32)}
+    body = [node("RandomUniformLike", ["a"], ["b"])]
+    function = helper.make_function("local", "Noise", ["a"], ["b"], body, [helper.make_opsetid("", 18)])
+    nodes = [node("Noise", ["x"], ["noise"], name="call", domain="local"), node("Exp", ["noise"], ["y"])]
+    model = make_model(nodes, inputs, ["y"], domains={"local": 1}, functions=[function])
+    assert blamed(check(tmp_path, model, inputs, status=1)) == ["call"]

@@ -182,6 +182,6 @@ def test_a_fault_that_bypasses_a_reference_counts_once(tmp_path):
 
 def test_a_tolerance_is_for_a_reference_or_an_output(net):
     net.dump["act1"] = net.dump["act1"] * np.float32(1.01)
-    net.check("--tolerance", "t4=1", status=1)
-    net.check("--tolerance", "act1=0,0.02", status=0)
+    assert by_name(net.check("--tolerance", "t4=1", status=0), "status")["act1"] == "unmatched"
+    assert by_name(net.check("--tolerance", "act1=0,0.02", status=0), "status")["act1"] == "agrees"
     assert "'act_1', which is not an output or a reference" in refusal(*net.arguments(), "--tolerance", "act_1=1")

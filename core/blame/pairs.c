@@ -1,6 +1,7 @@
 /* From links to rows' pairs. Many results may be linked to one baseline value, and equal values abound,
  * so each pair is chosen by name, then by use, then by operator. */
 #include "blame/results.h"
+#include "compare/align.h"
 
 enum { MOST_SCANNED = 64, LONGEST_GAP = 200 };
 

@@ -1,59 +1,78 @@
-/* Holding a value against its declared type. */
-#include "compare/elements.h"
-#include "compare/judge.h"
+#include "compare/declared.h"
 
-static bool tensor_fits(const Type *type, const Tensor *x) {
-    if (type->dtype != DT_UNKNOWN && x->dtype != DT_UNKNOWN && type->dtype != x->dtype)
-        return false;
-    if (type->shape.rank == RANK_UNKNOWN || x->shape.rank == RANK_UNKNOWN)
+#include "compare/elements.h"
+
+bool shapes_may_agree(const Shape *a, const Shape *b) {
+    if (a->rank == RANK_UNKNOWN || b->rank == RANK_UNKNOWN)
         return true;
-    if (type->shape.rank != x->shape.rank)
-        return false;
-    /* Some converters write -1 for a dimension that they do not know. */
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        if (type->shape.dims[axis] >= 0 && !dim_compatible(type->shape.dims[axis], x->shape.dims[axis]))
-            return false;
-    return true;
+    bool agree = a->rank == b->rank;
+    for (int axis = 0; agree && axis < a->rank; axis++)
+        agree = dim_compatible(a->dims[axis], b->dims[axis]);
+    return agree;
 }
 
-/* The part of the value that does not fit the type, or NULL. */
-static const Value *value_misfit(const Type *type, const Value *value) {
-    if (!type || (type->kind == VALUE_TENSOR && type->dtype == DT_UNKNOWN && type->shape.rank < 0))
-        return NULL;
-    if (value->kind == VALUE_NONE)
-        return type->optional ? NULL : value;
+bool type_is_undeclared(const Type *type) {
+    return !type ||
+           (type->kind == VALUE_TENSOR && type->dtype == DT_UNKNOWN && type->shape.rank == RANK_UNKNOWN);
+}
+
+static bool dtypes_may_agree(DType a, DType b) {
+    return a == b || a == DT_UNKNOWN || b == DT_UNKNOWN;
+}
+
+/* How a value departs from its type, and the part of it that does. Zeroed if it fits. */
+typedef struct Misfit {
+    Outcome outcome;
+    const Value *part;
+} Misfit;
+
+static Misfit value_misfit(const Type *type, const Value *value) {
+    Misfit fits = {0}, wrong_type = {OUTCOME_TYPE_MISMATCH, value};
+    if (type_is_undeclared(type) || (value->kind == VALUE_NONE && type->optional))
+        return fits;
     if (value->kind != type->kind)
-        return value;
-    if (value->kind == VALUE_TENSOR)
-        return tensor_fits(type, value) ? NULL : value;
+        return wrong_type;
+    if (value->kind == VALUE_TENSOR) {
+        if (!dtypes_may_agree(type->dtype, value->dtype))
+            return wrong_type;
+        return shapes_may_agree(&type->shape, &value->shape) ? fits : (Misfit){OUTCOME_SHAPE_MISMATCH, value};
+    }
     if (value_is_abstract(value))
-        return NULL;
+        return fits;
     if (value->kind == VALUE_MAP) {
-        DType values = type->element ? type->element->dtype : DT_UNKNOWN;
-        bool keys_fit = type->dtype == DT_UNKNOWN || type->dtype == value->items[0]->dtype;
-        return keys_fit && (values == DT_UNKNOWN || values == value->items[1]->dtype) ? NULL : value;
+        bool values_fit = !type->element || dtypes_may_agree(type->element->dtype, value->items[1]->dtype);
+        return values_fit && dtypes_may_agree(type->dtype, value->items[0]->dtype) ? fits : wrong_type;
     }
     for (size_t k = 0; k < value->count; k++) {
-        const Value *misfit = value_misfit(type->element, value->items[k]);
-        if (misfit)
+        Misfit misfit = value_misfit(type->element, value->items[k]);
+        if (misfit.part)
             return misfit;
     }
-    return NULL;
+    return fits;
 }
 
-bool judge_declared(const Ctx *cx, const Type *declared, const Value *value, Text *why) {
-    const Value *misfit = value_misfit(declared, value);
-    if (!misfit)
-        return true;
-    text_add(why, "declared as ");
-    type_describe(cx, declared, why);
-    text_add(why, misfit == value ? ", but it is " : ", but it holds ");
-    if (misfit->kind == VALUE_TENSOR)
-        text_printf(why, "%s%s", dtype_name(misfit->dtype), shape_text(&misfit->shape).text);
-    else if (misfit->kind == VALUE_MAP && !value_is_abstract(misfit))
-        text_printf(why, "a map from %s to %s", dtype_name(misfit->items[0]->dtype),
-                    dtype_name(misfit->items[1]->dtype));
+void value_describe_type(const Value *value, Text *text) {
+    if (value->kind == VALUE_TENSOR)
+        text_printf(text, "%s%s", dtype_name(value->dtype), shape_text(&value->shape).text);
+    else if (value->kind == VALUE_MAP && !value_is_abstract(value))
+        text_printf(text, "a map from %s to %s", dtype_name(value->items[0]->dtype),
+                    dtype_name(value->items[1]->dtype));
     else
-        text_add(why, kind_words(misfit->kind));
-    return false;
+        text_add(text, kind_words(value->kind));
+}
+
+Status judge_declared(Ctx *cx, const Type *declared, const Value *value, Judgement *judgement) {
+    Misfit misfit = value_misfit(declared, value);
+    if (!misfit.part || judgement->outcome != OUTCOME_SUCCESS)
+        return OK;
+    LOCAL_TEXT(why);
+    text_add(&why, "declared as ");
+    type_describe(cx, declared, &why);
+    text_add(&why, misfit.part == value ? ", but it is " : ", but it holds ");
+    value_describe_type(misfit.part, &why);
+    TRY(text_status(&why, &cx->err));
+    judgement->outcome = misfit.outcome;
+    judgement->identical = false;
+    NEED(cx, judgement->message = ctx_string(cx, text_string(&why), why.length));
+    return OK;
 }

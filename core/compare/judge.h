@@ -34,8 +34,5 @@ typedef struct Judgement {
 MUST_USE Status judge_values(Ctx *cx, Value *expected, Value *got, const Tolerance *tolerance,
                              Judgement *judgement);
 
-/* Whether a value has its declared type and shape. If not, says how in `why`. */
-bool judge_declared(const Ctx *cx, const Type *declared, const Value *value, Text *why);
-
 /* An entry of the report's "outputs". */
 json_t *judgement_json(const char *name, const Judgement *judgement);

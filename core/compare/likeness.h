@@ -11,8 +11,8 @@ typedef struct Layout {
 } Layout;
 
 typedef struct Likeness {
-    double
-        distance; /* relative L2 over the ordinary elements; infinite if NaNs, infinities or masks disagree */
+    /* Relative L2 over the ordinary elements; infinite if NaNs, infinities or masks disagree. */
+    double distance;
     Layout layout;
 } Likeness;
 

@@ -1,4 +1,5 @@
 core_sources += files(
+  'align.c',
   'declared.c',
   'elements.c',
   'index.c',

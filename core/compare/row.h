@@ -41,12 +41,8 @@ typedef VEC(const Side *) SideVec;
 /* A slot as a row shows it. `value` may be abstract. */
 Side *side_of_slot(Ctx *cx, const Plan *plan, int slot, const Value *value, const char *summary);
 
+/* The same, with the summary taken from the value. */
+Side *side_of_value(Ctx *cx, const Plan *plan, int slot, Value *value);
+
 /* The same value as the plan's output number `index`. */
 Side *side_of_output(Ctx *cx, const Plan *plan, int index, const Side *result);
-
-/* The cost of pairing two sides in sequence alignment. */
-double side_distance(const Side *a, const Side *b);
-
-/* Appends the least-cost alignment of two lists: '=' for pairs of cost zero, and no metrics. */
-MUST_USE Status align_sequences(Ctx *cx, const Side *const *baseline, size_t baseline_count,
-                                const Side *const *candidate, size_t candidate_count, RowVec *rows);

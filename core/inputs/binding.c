@@ -175,8 +175,7 @@ static Status given_add(const Binder *binder, const char *label, bool by_hand, G
     return vec_push(samples, given, &binder->cx->err);
 }
 
-/* A file of one value goes to the first sample that lacks it, so giving an input again starts a new sample.
- */
+/* A file of one value goes to the first sample that lacks it, so a repeated input starts a new sample. */
 static Status loose_bind(const Binder *binder, const Group *group, bool by_hand, GivenVec *rows) {
     int port = entry_port(binder, group->entries);
     if (port < 0 && (by_hand || !binder->port_count))

@@ -24,8 +24,7 @@ typedef VEC(Given) GivenVec;
 MUST_USE Status given_load(Run *run, const Strings *items, DataRole role, const Port *ports, int port_count,
                            GivenVec *samples);
 
-/* Reads one item into the dataset. NAME=PATH gives lone groups whose entry has that name, and sets `*named`.
- */
+/* Adds an item to the dataset. NAME=PATH gives lone groups whose entry has that name, and sets `*named`. */
 MUST_USE Status item_load(Run *run, const char *item, DataRole role, Dataset *dataset, bool *named);
 
 /* The value as the model's input takes it: converted between float or integer widths, with a warning.

@@ -256,6 +256,7 @@ static void range_choose(Filler *filler, const char *name, DType dtype) {
     const DTypeInfo *info = dtype_info(dtype);
     int64_t extent = usage->extent ? sizes_resolve(filler->sizes, usage->extent) : 0;
     double bound = (double)(usage->bound && extent ? MIN(usage->bound, extent) : MAX(usage->bound, extent));
+    int64_t tokens = name_has(name, "past") ? filler->sizes->past : filler->sizes->sequence;
     Role role = filler->role;
     if (role == ROLE_MASK)
         range_set(filler, 0, 1, true);
@@ -266,11 +267,7 @@ static void range_choose(Filler *filler, const char *name, DType dtype) {
     else if (role == ROLE_POSITION)
         range_set(filler, 0, bound > 0 ? bound - 1 : INT32_MAX, true);
     else if (role == ROLE_LENGTH)
-        range_set(filler, 1,
-                  bound > 0
-                      ? bound
-                      : (double)(name_has(name, "past") ? filler->sizes->past : filler->sizes->sequence),
-                  true);
+        range_set(filler, 1, bound > 0 ? bound : (double)tokens, true);
     else if (role == ROLE_INDEX)
         range_set(filler, 0, bound > 0 ? bound - 1 : usage->doubtful, true);
     else if (role == ROLE_POSITIVE)
@@ -305,14 +302,9 @@ Status input_fill(const Sizes *sizes, int inlet, int sample, json_t *detail, Val
             "the type of input '%s' is not declared in full, or is nested, so it cannot be generated; "
             "give it in a file (--inputs)",
             port->name);
-    Filler filler = {cx,
-                     sizes,
-                     &sizes->usages[inlet],
-                     options->fill,
-                     variation_of(sample),
-                     sample,
-                     {hash_mix(hash_mix((uint64_t)options->seed, (uint64_t)sample), (uint64_t)inlet)},
-                     sizes->usages[inlet].role};
+    const Usage *usage = &sizes->usages[inlet];
+    Rng rng = {hash_mix(hash_mix((uint64_t)options->seed, (uint64_t)sample), (uint64_t)inlet)};
+    Filler filler = {cx, sizes, usage, options->fill, variation_of(sample), sample, rng, usage->role};
     const char *range = setting_for(&options->range, port);
     if (range)
         TRY(range_parse(&filler, range, items->dtype));

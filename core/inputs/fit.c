@@ -1,6 +1,7 @@
 /* Making a given value fit a model's input. */
 #include <math.h>
 
+#include "compare/declared.h"
 #include "inputs/binding.h"
 #include "tensor/move.h"
 
@@ -12,23 +13,12 @@ bool dtypes_convertible(DType from, DType to) {
            (dtype_in(from, TYPES_COUNTING) && dtype_in(to, TYPES_COUNTING));
 }
 
-static bool shape_fits(const Shape *declared, const Shape *shape) {
-    if (declared->rank == RANK_UNKNOWN)
-        return true;
-    bool fits = declared->rank == shape->rank;
-    for (int axis = 0; fits && axis < shape->rank; axis++)
-        fits = dim_compatible(declared->dims[axis], shape->dims[axis]);
-    return fits;
-}
-
 static Status refuse(Ctx *cx, const char *name, const Type *type, const Value *value) {
-    static const char *const kinds[] = {"", "a sequence", "a map", "an empty optional"};
-    LOCAL_TEXT(declared);
-    type_describe(cx, type, &declared);
-    bool tensor = value->kind == VALUE_TENSOR;
-    return INVALID(cx, "input '%s' must be %s, but the data is %s%s", name, text_string(&declared),
-                   tensor ? dtype_name(value->dtype) : kinds[value->kind],
-                   tensor ? shape_text(&value->shape).text : "");
+    LOCAL_TEXT(text);
+    type_describe(cx, type, &text);
+    text_add(&text, ", but the data is ");
+    value_describe_type(value, &text);
+    return INVALID(cx, "input '%s' must be %s", name, text_string(&text));
 }
 
 static Status tensor_convert(Run *run, const char *name, Tensor *x, DType dtype, Tensor **converted) {
@@ -66,16 +56,14 @@ Status input_fit(Run *run, const char *name, const Type *type, Value *value, Val
     Ctx *cx = run->cx;
     CTX_SCOPE(cx);
     *fitted = value;
-    bool undeclared =
-        type->kind == VALUE_TENSOR && type->dtype == DT_UNKNOWN && type->shape.rank == RANK_UNKNOWN;
-    if (undeclared || (value->kind == VALUE_NONE && type->optional))
+    if (type_is_undeclared(type) || (value->kind == VALUE_NONE && type->optional))
         return OK;
     if (value->kind != type->kind)
         return refuse(cx, name, type, value);
     if (value->kind == VALUE_SEQUENCE && type->element && value->count)
         TRY(sequence_fit(run, name, type->element, value, fitted));
     if (value->kind == VALUE_TENSOR) {
-        if (!shape_fits(&type->shape, &value->shape) || !dtypes_convertible(value->dtype, type->dtype))
+        if (!shapes_may_agree(&type->shape, &value->shape) || !dtypes_convertible(value->dtype, type->dtype))
             return refuse(cx, name, type, value);
         if (type->dtype != DT_UNKNOWN && type->dtype != value->dtype)
             TRY(tensor_convert(run, name, value, type->dtype, fitted));

@@ -1,7 +1,5 @@
 #include "inputs/samples.h"
 
-#include <math.h>
-
 #include "base/checked.h"
 #include "inputs/generate.h"
 
@@ -191,28 +189,4 @@ Status samples_prepare(Run *run, const Plan *baseline, const Plan *candidate, Sa
                         "No input was generated, so dim, range and shape had no effect."));
     *samples = (Samples){items, count, sampler.inlets.input_pairs};
     return inputs_record(&sampler);
-}
-
-Status outputs_warn_if_weak(Run *run, const Plan *plan, Value *const *outputs) {
-    Ctx *cx = run->cx;
-    for (int k = 0; k < plan->output_count; k++) {
-        Value *output = outputs[k];
-        if (!output || output->kind != VALUE_TENSOR || !dtype_is_float(output->dtype) || !output->count)
-            continue;
-        double first = tensor_get(output, 0);
-        size_t same = 1;
-        while (same < output->count &&
-               (isnan(first) ? isnan(tensor_get(output, same)) : tensor_get(output, same) == first))
-            same++;
-        if (same < output->count || (output->count == 1 && !isnan(first)))
-            continue;
-        const char *name = plan->outputs[k].info->name,
-                   *advice = "so these inputs prove little; give real ones, or a range";
-        if (isnan(first))
-            TRY(report_warn(&run->report, &cx->err, "Output '%s' is all NaN, %s.", name, advice));
-        else
-            TRY(report_warn(&run->report, &cx->err, "Output '%s' is constant (%g), %s.", name, first,
-                            advice));
-    }
-    return OK;
 }

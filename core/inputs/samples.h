@@ -23,6 +23,3 @@ MUST_USE Status samples_prepare(Run *run, const Plan *baseline, const Plan *cand
 /* For each baseline output, the candidate's or -1: as the user says, then by name, then by
  * position, with a warning. */
 MUST_USE Status outputs_pair(Run *run, const Plan *baseline, const Plan *candidate, const int **pairs);
-
-/* Warns if these outputs prove little: all NaN, or constant. */
-MUST_USE Status outputs_warn_if_weak(Run *run, const Plan *plan, Value *const *outputs);

@@ -170,8 +170,7 @@ static Status axis_pin(Sizes *sizes, int inlet, int axis) {
     static const char *const roles[] = {"baseline", "candidate"};
     for (int side = 0; side < SIDES; side++) {
         const Shape *shape = declared_shape(sizes, inlet, side);
-        if (shape->rank != sizes->shapes[inlet].rank || !dim_known(shape->dims[axis]) ||
-            shape->dims[axis] < 0)
+        if (shape->rank != sizes->shapes[inlet].rank || !dim_known(shape->dims[axis]))
             continue;
         const char *name = axis_name(sizes, inlet, !side, axis);
         if (name)

@@ -33,7 +33,7 @@ typedef struct Study {
     const Type *type;
 } Study;
 
-/* Operators that take indices, lengths or masks: in which input, and the axis of which other one bounds them.
+/* Operators whose `input` has a role. An `axis` of the input `table`, unless that is -1, bounds its values.
  */
 static const struct Use {
     const char *op_type;
@@ -165,7 +165,7 @@ static void use_note(const Study *study, const Step *step, const struct Use *use
         return;
     first += first < 0 ? table->shape.rank : 0;
     const Value *indices = operand(study, step, use->input);
-    bool tuples = name_has(step->node->op_type, "rND") && indices && indices->shape.rank;
+    bool tuples = (is_op(step, "GatherND") || is_op(step, "ScatterND")) && indices && indices->shape.rank;
     int64_t axes = tuples ? indices->shape.dims[indices->shape.rank - 1] : 1;
     for (int64_t axis = first; axis < table->shape.rank && axis < first + MIN(MAX(axes, 1), MAX_RANK);
          axis++) {
@@ -197,9 +197,8 @@ static Status trees_note(const Study *study, const Node *node, Trail trail) {
         return OK;
     const Tensor *tensor =
         splits->kind == ATTR_TENSOR && dtype_is_float(splits->tensor->dtype) ? splits->tensor : NULL;
-    size_t count = MIN(features->count, tensor                        ? tensor->count
-                                        : splits->kind == ATTR_FLOATS ? splits->count
-                                                                      : 0);
+    size_t listed = splits->kind == ATTR_FLOATS ? splits->count : 0;
+    size_t count = MIN(features->count, tensor ? tensor->count : listed);
     study->usage->in_trees = true;
     for (size_t i = 0; i < count; i++) {
         if (modes && modes->kind == ATTR_STRINGS && i < modes->count &&

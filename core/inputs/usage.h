@@ -1,5 +1,4 @@
-/* What a model does with an input, as far as that limits the values it may take or shows which are telling.
- */
+/* What a model does with an input: which values are valid for it, and which are telling. */
 #pragma once
 
 #include "eval/plan.h"

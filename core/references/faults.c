@@ -143,8 +143,7 @@ static int first_holder(const References *references, int slot) {
     return r;
 }
 
-/* A fault may start just inside the tolerance and cross it later. It then shows as a leap out of the noise.
- */
+/* A fault may start inside the tolerance and cross it later. It then shows as a leap out of the noise. */
 static Status onset_find(Hunt *hunt, int *wrong) {
     References *references = hunt->references;
     CTX_SCOPE(references->cx);

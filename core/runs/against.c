@@ -3,11 +3,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "compare/declared.h"
 #include "eval/stepper.h"
 #include "formats/archive.h"
 #include "model/codec.h"
 #include "runs/compare.h"
 #include "runs/replay.h"
+#include "runs/tracing.h"
 
 /* Both runtimes' outputs on one sample. */
 typedef struct Round {
@@ -63,13 +65,9 @@ static Status judge_output(const Audit *audit, Round *round, int k) {
     const ValueInfo *info = audit->plan->outputs[k].info;
     Judgement *judgement = &round->judgements[k];
     Tolerance tolerance = options_tolerance(audit->run->options, info->name);
-    LOCAL_TEXT(why);
+
     TRY(judge_values(cx, round->ours[k], round->theirs[k], &tolerance, judgement));
-    if (judgement->outcome == OUTCOME_SUCCESS && !judge_declared(cx, &info->type, round->theirs[k], &why)) {
-        judgement->outcome =
-            info->type.dtype == round->theirs[k]->dtype ? OUTCOME_SHAPE_MISMATCH : OUTCOME_TYPE_MISMATCH;
-        NEED(cx, judgement->message = ctx_string(cx, text_string(&why), why.length));
-    }
+    TRY(judge_declared(cx, &info->type, round->theirs[k], judgement));
     round->failing[k] = judgement->outcome != OUTCOME_SUCCESS;
     if (round->failing[k] && round->first_failing < 0)
         round->first_failing = k;
@@ -180,10 +178,13 @@ static Status pair_ends(const Audit *audit, Comparison *comparison) {
     return OK;
 }
 
-static Status unroll(Ctx *cx, const Plan **plan, Value *const *inputs) {
-    Unrolled unrolled;
-    TRY(plan_unroll(cx, *plan, inputs, &unrolled));
-    *plan = unrolled.plan;
+static Status unroll(Ctx *cx, Comparison *comparison) {
+    Unrolled unrolled[2];
+    TRY(plan_unroll_pair(cx, (const Plan *[]){comparison->baseline, comparison->candidate},
+                         (Value *const *[]){comparison->baseline_inputs, comparison->candidate_inputs},
+                         unrolled));
+    comparison->baseline = unrolled[0].plan;
+    comparison->candidate = unrolled[1].plan;
     return OK;
 }
 
@@ -206,8 +207,7 @@ static Status blame_optimisation(Audit *audit) {
                              .tell = tell_run,
                              .listener = audit->run};
     TRY(pair_ends(audit, &comparison));
-    TRY(unroll(cx, &comparison.baseline, comparison.baseline_inputs));
-    TRY(unroll(cx, &comparison.candidate, comparison.candidate_inputs));
+    TRY(unroll(cx, &comparison));
     TRY(blame_compare(cx, &comparison, findings));
     const Round *round = &audit->shown;
     Judgement faithful;

@@ -1,5 +1,6 @@
 /* The check kind of run: one model against expected outputs, reference tensors or both. */
 #include "base/checked.h"
+#include "compare/declared.h"
 #include "inputs/held.h"
 #include "inputs/inlets.h"
 #include "inputs/samples.h"
@@ -48,20 +49,6 @@ static int badness(const Judgement *judgement) {
     return judgement->outcome != OUTCOME_SUCCESS ? DIFFERENT : judgement->identical ? IDENTICAL : CLOSE;
 }
 
-static Status declared_judge(const Check *check, const Type *declared, const Value *got,
-                             Judgement *judgement) {
-    LOCAL_TEXT(why);
-    if (judge_declared(check->cx, declared, got, &why))
-        return OK;
-    bool same_type =
-        got->kind == declared->kind && (declared->dtype == DT_UNKNOWN || declared->dtype == got->dtype);
-    judgement->outcome = same_type ? OUTCOME_SHAPE_MISMATCH : OUTCOME_TYPE_MISMATCH;
-    judgement->identical = false;
-    TRY(text_status(&why, &check->cx->err));
-    NEED(check->cx, judgement->message = ctx_string(check->cx, text_string(&why), why.length));
-    return OK;
-}
-
 static Status output_judge(Check *check, int sample, int k, Value *got) {
     const ValueInfo *info = check->plan->outputs[k].info;
     Value *expected = check->expected.count ? check->expected.items[sample].values[k] : NULL;
@@ -69,8 +56,7 @@ static Status output_judge(Check *check, int sample, int k, Value *got) {
     Judgement judgement = {OUTCOME_SUCCESS};
     if (expected)
         TRY(judge_values(check->cx, expected, got, &tolerance, &judgement));
-    if (judgement.outcome == OUTCOME_SUCCESS)
-        TRY(declared_judge(check, &info->type, got, &judgement));
+    TRY(judge_declared(check->cx, &info->type, got, &judgement));
     if (!expected && judgement.outcome == OUTCOME_SUCCESS)
         return !check->expected.count
                    ? OK

@@ -1,4 +1,5 @@
 /* Rows by sequence alignment: the two traces side by side, paired by their order and look alone. */
+#include "compare/align.h"
 #include "eval/store.h"
 #include "runs/compare.h"
 #include "runs/tracing.h"

@@ -12,7 +12,7 @@ typedef struct Tally {
     const char *first; /* the first difference's message */
 } Tally;
 
-static Status findings_gather(Ctx *cx, Findings *findings) {
+static Status findings_gather(Ctx *cx, NodeFindings *findings) {
     const Pairing *pairing = &findings->pairing;
     int outputs = pairing->baseline.plan->output_count;
     NEED(cx, findings->baseline = CTX_NEW(cx, Finding, (size_t)pairing->baseline.count));
@@ -63,7 +63,7 @@ static Status tally_add(Tally *tally, const Pairing *pairing, Item item, Text *m
     return json_push(json_object_get(tally->run->report.head, "culprits"), culprit, &cx->err);
 }
 
-static Status changed_tally(Tally *tally, const Findings *findings, bool consequent) {
+static Status changed_tally(Tally *tally, const NodeFindings *findings, bool consequent) {
     const Structure *side = &findings->pairing.candidate;
     for (int k = 0; k < side->count; k++) {
         const Vertex *vertex = &side->vertices[k];
@@ -88,7 +88,7 @@ static bool vertex_goes_along(const Structure *side, const Vertex *vertex) {
     return reader >= 0 && side->vertices[reader].partner < 0;
 }
 
-static Status lone_tally(Tally *tally, const Findings *findings, bool of_baseline) {
+static Status lone_tally(Tally *tally, const NodeFindings *findings, bool of_baseline) {
     const Structure *side = of_baseline ? &findings->pairing.baseline : &findings->pairing.candidate;
     for (int k = 0; k < side->count; k++) {
         const Vertex *vertex = &side->vertices[k];
@@ -109,7 +109,7 @@ static int output_vertex(const Structure *side, int output) {
     return output >= 0 ? side->sources[side->plan->outputs[output].slot].vertex : -1;
 }
 
-static Status outputs_tally(Tally *tally, const Findings *findings) {
+static Status outputs_tally(Tally *tally, const NodeFindings *findings) {
     const Pairing *pairing = &findings->pairing;
     const Plan *baseline = pairing->baseline.plan, *candidate = pairing->candidate.plan;
     bool *paired = CTX_NEW(pairing->cx, bool, (size_t)candidate->output_count);
@@ -139,7 +139,7 @@ static Status outputs_tally(Tally *tally, const Findings *findings) {
     return OK;
 }
 
-static Status differences_tally(Tally *tally, const Findings *findings) {
+static Status differences_tally(Tally *tally, const NodeFindings *findings) {
     TRY(changed_tally(tally, findings, false));
     TRY(lone_tally(tally, findings, false));
     TRY(lone_tally(tally, findings, true));
@@ -193,7 +193,7 @@ Status run_compare_nodes(Run *run) {
     TRY(inlets_pair(run, baseline, candidate, &inlets));
     TRY(outputs_pair(run, baseline, candidate, &output_pairs));
 
-    Findings findings;
+    NodeFindings findings;
     Tally tally = {run};
     run_tell(run, "comparing", 0);
     TRY(pairing_build(cx, baseline, candidate, inlets.input_pairs, output_pairs, &findings.pairing));

@@ -9,10 +9,10 @@ typedef struct Finding {
     int culprit;           /* its place among the report's plus 1; 0 for none */
 } Finding;
 
-typedef struct Findings {
+typedef struct NodeFindings {
     Pairing pairing;
     Finding *baseline, *candidate; /* by vertex; a pair's is the candidate's */
     Finding *outputs;              /* by the baseline's output */
-} Findings;
+} NodeFindings;
 
-MUST_USE Status nodes_add_rows(Run *run, const Findings *findings);
+MUST_USE Status nodes_add_rows(Run *run, const NodeFindings *findings);

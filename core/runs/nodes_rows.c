@@ -1,4 +1,6 @@
 /* The rows of `--mode nodes`. Each model is listed by itself, and then the two lists are merged. */
+#include "compare/align.h"
+#include "compare/declared.h"
 #include "runs/nodes.h"
 
 /* One model's sides: initializers, inputs, each node with its results, outputs. */
@@ -19,14 +21,10 @@ static Status listing_add(Ctx *cx, Listing *listing, const Side *side, int *plac
 }
 
 static Status source_list(Ctx *cx, Listing *listing, int slot, const Value *inferred) {
-    CTX_SCOPE(cx);
     const Plan *plan = listing->structure->plan;
     Value *constant = plan->slots[slot].constant;
-    Sketch sketch;
-    if (constant)
-        TRY(sketch_take(cx, constant, &sketch));
     Side *side =
-        side_of_slot(cx, plan, slot, constant ? constant : inferred, constant ? sketch.summary : NULL);
+        constant ? side_of_value(cx, plan, slot, constant) : side_of_slot(cx, plan, slot, inferred, NULL);
     if (side && plan->slots[slot].producer < 0)
         side->op_type = constant ? "INIT" : "INPUT";
     return listing_add(cx, listing, side, &listing->of_slot[slot]);
@@ -37,8 +35,14 @@ static Status step_list(Ctx *cx, Listing *listing, int index, Value *const *infe
     const Step *step = &plan->steps[index];
     Side *node = CTX_NEW(cx, Side, 1);
     if (node)
-        *node = (Side){ROW_NODE, step_label(step),           step->path,       step->node->op_type, step,
-                       -1,       .shape.rank = RANK_UNKNOWN, .summary = "????"};
+        *node = (Side){.kind = ROW_NODE,
+                       .name = step_label(step),
+                       .path = step->path,
+                       .op_type = step->node->op_type,
+                       .step = step,
+                       .slot = -1,
+                       .shape.rank = RANK_UNKNOWN,
+                       .summary = "????"};
     TRY(listing_add(cx, listing, node, &listing->of_step[index]));
     for (int k = 0; k < step->output_count; k++) {
         int slot = step->outputs[k];
@@ -128,15 +132,10 @@ static int side_vertex(const Structure *structure, const Side *side) {
 static bool sides_contradict(const Side *a, const Side *b) {
     if (a->dtype && b->dtype && (a->dtype != b->dtype || a->value_kind != b->value_kind))
         return true;
-    if (a->shape.rank == RANK_UNKNOWN || b->shape.rank == RANK_UNKNOWN)
-        return false;
-    bool contradict = a->shape.rank != b->shape.rank;
-    for (int axis = 0; !contradict && axis < a->shape.rank; axis++)
-        contradict = !dim_compatible(a->shape.dims[axis], b->shape.dims[axis]);
-    return contradict;
+    return !shapes_may_agree(&a->shape, &b->shape);
 }
 
-static const Finding *row_finding(const Findings *findings, const Row *row) {
+static const Finding *row_finding(const NodeFindings *findings, const Row *row) {
     const Pairing *pairing = &findings->pairing;
     int a = side_vertex(&pairing->baseline, row->baseline),
         b = side_vertex(&pairing->candidate, row->candidate);
@@ -154,12 +153,10 @@ static void row_explain(Row *row, const Finding *finding) {
 }
 
 /* Either place may be -1. */
-static Status row_add(Run *run, const Findings *findings, const Listing *theirs, const Listing *ours, int a,
-                      int b) {
-    Row row = {a < 0   ? '+'
-               : b < 0 ? '-'
-                       : '=',
-               a >= 0 ? theirs->sides[a] : NULL, b >= 0 ? ours->sides[b] : NULL};
+static Status row_add(Run *run, const NodeFindings *findings, const Listing *theirs, const Listing *ours,
+                      int a, int b) {
+    Row row = {.baseline = a >= 0 ? theirs->sides[a] : NULL, .candidate = b >= 0 ? ours->sides[b] : NULL};
+    row.mark = (char)(a < 0 ? '+' : b < 0 ? '-' : '=');
     row_explain(&row, a >= theirs->first_output ? &findings->outputs[a - theirs->first_output]
                                                 : row_finding(findings, &row));
     if (row.mark == '=' && (row.note || sides_contradict(row.baseline, row.candidate)))
@@ -167,14 +164,15 @@ static Status row_add(Run *run, const Findings *findings, const Listing *theirs,
     return vec_push(&run->report.rows, row, &run->cx->err);
 }
 
-static int side_section(const Side *side) {
-    return side->kind == ROW_RESULT               ? ROW_NODE
-           : side->kind == ROW_SPARSE_INITIALIZER ? ROW_INITIALIZER
-                                                  : (int)side->kind;
+/* Initializers, inputs, nodes and outputs come in that order. */
+static RowKind side_section(const Side *side) {
+    if (side->kind == ROW_SPARSE_INITIALIZER)
+        return ROW_INITIALIZER;
+    return side->kind == ROW_RESULT ? ROW_NODE : side->kind;
 }
 
 /* In the candidate's order. What only the baseline has comes before the mate of the next that both have. */
-static Status rows_merge(Run *run, const Findings *findings, const Listing *theirs, const Listing *ours) {
+static Status rows_merge(Run *run, const NodeFindings *findings, const Listing *theirs, const Listing *ours) {
     int a = 0;
     for (int b = 0; b <= ours->count; b++) {
         int mate = b < ours->count ? ours->mates[b] : theirs->count;
@@ -191,7 +189,7 @@ static Status rows_merge(Run *run, const Findings *findings, const Listing *thei
 
 /* The marks are the alignment's own. The notes still come from the graphs, so they hold of the candidate's
  * side. */
-static Status rows_align(Run *run, const Findings *findings, const Listing *theirs, const Listing *ours) {
+static Status rows_align(Run *run, const NodeFindings *findings, const Listing *theirs, const Listing *ours) {
     TRY(align_sequences(run->cx, theirs->sides, (size_t)theirs->count, ours->sides, (size_t)ours->count,
                         &run->report.rows));
     VEC_EACH (row, &run->report.rows)
@@ -199,7 +197,7 @@ static Status rows_align(Run *run, const Findings *findings, const Listing *thei
     return OK;
 }
 
-Status nodes_add_rows(Run *run, const Findings *findings) {
+Status nodes_add_rows(Run *run, const NodeFindings *findings) {
     Listing theirs, ours;
     TRY(listing_make(run->cx, &findings->pairing.baseline, &theirs));
     TRY(listing_make(run->cx, &findings->pairing.candidate, &ours));

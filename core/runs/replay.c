@@ -116,16 +116,9 @@ static Status measure_if_possible(Ctx *cx, Value *ours, Value *theirs, const Met
     return metrics_measure(cx, ours, theirs, metrics);
 }
 
-static Status describe_side(Ctx *cx, const Plan *plan, int slot, Value *value, const Side **side) {
-    Sketch sketch;
-    TRY(sketch_take(cx, value, &sketch));
-    NEED(cx, *side = side_of_slot(cx, plan, slot, value, sketch.summary));
-    return OK;
-}
-
 Status replay_row(Ctx *cx, const Plan *plan, int slot, Value *ours, Value *theirs, Row *row) {
-    TRY(describe_side(cx, plan, slot, ours, &row->baseline));
-    TRY(describe_side(cx, plan, slot, theirs, &row->candidate));
+    NEED(cx, row->baseline = side_of_value(cx, plan, slot, ours));
+    NEED(cx, row->candidate = side_of_value(cx, plan, slot, theirs));
     return measure_if_possible(cx, ours, theirs, &row->metrics);
 }
 
@@ -172,7 +165,7 @@ static Status blame_result(Replay *replay, const Step *step, int slot, double er
         half |= input >= 0 && replay->plan->slots[input].producer >= 0 &&
                 dtype_in(stepper_value(&replay->synced, input)->dtype, TYPES_HALF);
     }
-    if (step->def->flags & OP_RANDOM)
+    if (step_flags(step) & OP_RANDOM)
         return add_culprit(replay, slot, CAUSE_UNKNOWN, error, "is random, so no two runtimes agree on it");
     Judgement judgement;
     Tolerance none = {0};
@@ -182,7 +175,7 @@ static Status blame_result(Replay *replay, const Step *step, int slot, double er
                            ctx_printf(cx,
                                       "reads half-precision results that onnxruntime may keep in float32: %s",
                                       judgement.message));
-    if (step->def->flags & OP_QUANTISED && judgement.outcome == OUTCOME_RESULT_DIFFERS &&
+    if (step_flags(step) & OP_QUANTISED && judgement.outcome == OUTCOME_RESULT_DIFFERS &&
         judgement.metrics.abs == 1)
         return add_culprit(replay, slot, CAUSE_ROUNDING, error,
                            ctx_printf(cx, "rounds to another step in onnxruntime: %s", judgement.message));

@@ -1,5 +1,6 @@
-/* Finding the nodes that onnxruntime computes differently. Its results are the reference tensors, and
- * each node is run again in our evaluator on onnxruntime's own inputs to it. */
+/* Finding the nodes that onnxruntime computes differently: each is run again in our evaluator on
+ * onnxruntime's own inputs to it. Unlike references/, this has every result, and by name, so it needs no
+ * search. */
 #pragma once
 
 #include "backends/onnxruntime.h"

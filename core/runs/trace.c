@@ -32,7 +32,7 @@ static Status save_side(void *observer, const Side *side, Value *value) {
     Ctx *cx = saver->run->cx;
     if (side->kind != ROW_OUTPUT && !(side->kind == ROW_RESULT && saver->run->options->all))
         return OK;
-    const char *name = *side->path ? ctx_printf(cx, "%s/%s", side->path, side->name) : side->name;
+    const char *name = path_join(cx, side->path, side->name);
     NEED(cx, name);
     if (table_get_name(&saver->saved, name) >= 0)
         return OK;

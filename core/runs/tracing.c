@@ -1,5 +1,8 @@
 #include "runs/tracing.h"
 
+#include <math.h>
+
+#include "compare/declared.h"
 #include "eval/stepper.h"
 
 void trace_close(Trace *trace) {
@@ -18,9 +21,7 @@ static Status trace_slot(const Stepper *stepper, int slot, Trace *trace, const S
     if (slot < 0 || (*stepper->plan->slots[slot].path && !trace->nested))
         return OK;
     Value *value = stepper_value(stepper, slot);
-    Sketch sketch;
-    TRY(sketch_take(cx, value, &sketch));
-    by_slot[slot] = side_of_slot(cx, stepper->plan, slot, value, sketch.summary);
+    by_slot[slot] = side_of_value(cx, stepper->plan, slot, value);
     return trace_add(cx, trace, by_slot[slot], value);
 }
 
@@ -69,11 +70,36 @@ Status trace_report_rows(Run *run, const Trace *trace) {
 
 Status outputs_warn_if_undeclared(Run *run, const char *role, const Plan *plan, Value *const *outputs) {
     for (int k = 0; k < plan->output_count; k++) {
-        LOCAL_TEXT(why);
+        Judgement judgement = {OUTCOME_SUCCESS};
         const ValueInfo *info = plan->outputs[k].info;
-        if (!judge_declared(run->cx, &info->type, outputs[k], &why))
+        TRY(judge_declared(run->cx, &info->type, outputs[k], &judgement));
+        if (judgement.outcome != OUTCOME_SUCCESS)
             TRY(report_warn(&run->report, &run->cx->err, "The %s's output '%s' is not as declared: %s.", role,
-                            info->name, text_string(&why)));
+                            info->name, judgement.message));
+    }
+    return OK;
+}
+
+Status outputs_warn_if_weak(Run *run, const Plan *plan, Value *const *outputs) {
+    Ctx *cx = run->cx;
+    for (int k = 0; k < plan->output_count; k++) {
+        Value *output = outputs[k];
+        if (!output || output->kind != VALUE_TENSOR || !dtype_is_float(output->dtype) || !output->count)
+            continue;
+        double first = tensor_get(output, 0);
+        size_t same = 1;
+        while (same < output->count &&
+               (isnan(first) ? isnan(tensor_get(output, same)) : tensor_get(output, same) == first))
+            same++;
+        if (same < output->count || (output->count == 1 && !isnan(first)))
+            continue;
+        const char *name = plan->outputs[k].info->name,
+                   *advice = "so these inputs prove little; give real ones, or a range";
+        if (isnan(first))
+            TRY(report_warn(&run->report, &cx->err, "Output '%s' is all NaN, %s.", name, advice));
+        else
+            TRY(report_warn(&run->report, &cx->err, "Output '%s' is constant (%g), %s.", name, first,
+                            advice));
     }
     return OK;
 }

@@ -1,4 +1,4 @@
-/* Running one model from start to end, and listing what it computed. */
+/* Running one model from start to end, listing what it computed, and warning of its outputs. */
 #pragma once
 
 #include "runs/run.h"
@@ -26,3 +26,6 @@ MUST_USE Status trace_report_rows(Run *run, const Trace *trace);
 /* Holds each output against its declared type and shape, and warns where it departs. */
 MUST_USE Status outputs_warn_if_undeclared(Run *run, const char *role, const Plan *plan,
                                            Value *const *outputs);
+
+/* Warns if these outputs prove little: all NaN, or constant. */
+MUST_USE Status outputs_warn_if_weak(Run *run, const Plan *plan, Value *const *outputs);

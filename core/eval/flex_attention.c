@@ -3,7 +3,7 @@
 
 #include "eval/control.h"
 #include "eval/stepper.h"
-#include "ops/nn/attend.h"
+#include "ops/attention/attend.h"
 #include "tensor/activate.h"
 
 static Status modify(const Op *op, const char *attribute, Tensor **x) {
@@ -30,7 +30,7 @@ static Status modify(const Op *op, const char *attribute, Tensor **x) {
 static Status run_flex_attention(Op *op) {
     Ctx *cx = op->cx;
     Attention a = {op->in[0], op->in[1], op->in[2], op_float(op, "scale")};
-    TRY(attention_read_precision(op, &a.precision));
+    TRY(op_dtype(op, "softmax_precision", TYPES_FLOAT, &a.precision));
     TRY(attention_check(cx, &a));
     TRY(op_declare(op, 0, a.q->dtype, &a.result));
     if (op->inferring)

@@ -48,9 +48,7 @@ static void scope_close(Scope *scope) {
 }
 
 Status plan_list_ops(OpList *list, Error *err) {
-    TRY(op_list_add(list, math_families, err));
-    TRY(op_list_add(list, layout_families, err));
-    TRY(op_list_add(list, nn_families, err));
+    TRY(op_list_add(list, op_families, err));
     return op_list_add(list, (const OpFamily *const[]){&control_ops, &flex_attention_ops, NULL}, err);
 }
 

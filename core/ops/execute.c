@@ -102,15 +102,6 @@ static Status check_input(const Op *op, int index, char letter, Variables *varia
     return OK;
 }
 
-static bool holds_symbols(const Value *x) {
-    if (x->kind != VALUE_TENSOR || x->dtype != DT_I64)
-        return false;
-    for (size_t k = 0; k < x->count; k++)
-        if (!dim_known(tensor_get_int(x, k)))
-            return true;
-    return false;
-}
-
 /* Gives each input the form that the row can take. */
 static Status prepare_inputs(Op *op, Variables *variables) {
     Value **in = ctx_scratch(op->cx, (size_t)op->in_count, sizeof(Value *));
@@ -122,7 +113,7 @@ static Status prepare_inputs(Op *op, Variables *variables) {
         if (!x || !parameter.letter) /* past the signature are the outer values of subgraphs */
             continue;
         TRY(check_input(op, k, parameter.letter, variables));
-        if (op->inferring && !(op->def->symbolic & bit) && holds_symbols(x))
+        if (!(op->def->symbolic & bit) && op_holds_symbols(op, x))
             NEED(op->cx, in[k] = tensor_abstract(op->cx, x->dtype, &x->shape));
         else if (x->kind == VALUE_TENSOR && !value_is_abstract(x) && !(op->def->unaligned & bit))
             NEED(op->cx, in[k] = tensor_aligned(op->cx, x));

@@ -1,4 +1,7 @@
 /* What an operator's function calls: attributes, small inputs and outputs. */
+#include <inttypes.h>
+
+#include "ops/expect.h"
 #include "ops/table.h"
 
 const Attr *op_attr(const Op *op, const char *name) {
@@ -24,18 +27,70 @@ const char *op_string(const Op *op, const char *name) {
     return attr && attr->kind == ATTR_STRING ? attr->s.bytes : "";
 }
 
+double op_float_or(const Op *op, const char *name, double fallback) {
+    const Attr *attr = op_attr(op, name);
+    return attr ? attr->f : fallback;
+}
+
 Status op_choice(const Op *op, const char *name, const char *const *choices, int *choice) {
-    const char *value = op_string(op, name);
-    LOCAL_TEXT(list);
+    const Attr *attr = op_attr(op, name);
+    bool numbered = attr && attr->kind == ATTR_INT;
     for (int k = 0; choices[k]; k++) {
-        if (strcmp(choices[k], value) == 0) {
+        if (numbered ? attr->i == k : strcmp(choices[k], op_string(op, name)) == 0) {
             *choice = k;
             return OK;
         }
     }
+    if (numbered)
+        return INVALID(op->cx, "%s cannot be %" PRId64, name, attr->i);
+    LOCAL_TEXT(list);
     for (int k = 0; choices[k]; k++)
         text_printf(&list, "%s%s", k ? ", " : "", choices[k]);
-    return INVALID(op->cx, "%s is '%s', which is none of %s", name, value, text_string(&list));
+    return INVALID(op->cx, "%s is '%s', which is none of %s", name, op_string(op, name), text_string(&list));
+}
+
+Status op_count(const Op *op, const char *name, int64_t least, int64_t *count) {
+    *count = op_int(op, name);
+    return expect_size(op->cx, name, *count, least);
+}
+
+Status op_dtype(const Op *op, const char *name, DTypes allowed, DType *dtype) {
+    const AttrSpec *spec = op_attr_spec(op->def, name);
+    int64_t code = op_int(op, name);
+    if (code == 0 && !(spec && spec->rule == SPEC_REQUIRED))
+        return OK;
+    if (code <= 0 || code >= DT_COUNT)
+        return INVALID(op->cx, "%s is %" PRId64 ", which is no known dtype", name, code);
+    if (!dtype_in((DType)code, allowed))
+        return INVALID(op->cx, "%s cannot be %s", name, dtype_name((DType)code));
+    *dtype = (DType)code;
+    return OK;
+}
+
+static Tensor *tensor_from_list(Ctx *cx, DType dtype, const void *items, size_t count) {
+    return tensor_borrow(cx, dtype, SHAPE((int64_t)count), (Bytes){items, count * dtype_size(dtype)});
+}
+
+Tensor *tensor_from_attr(Ctx *cx, const Attr *attr) {
+    switch (attr->kind) {
+    case ATTR_FLOAT:
+        return tensor_from(cx, DT_F32, SHAPE_SCALAR, &attr->f);
+    case ATTR_INT:
+        return tensor_from(cx, DT_I64, SHAPE_SCALAR, &attr->i);
+    case ATTR_STRING:
+        return tensor_from(cx, DT_STRING, SHAPE_SCALAR, &attr->s);
+    case ATTR_FLOATS:
+        return tensor_from_list(cx, DT_F32, attr->floats, attr->count);
+    case ATTR_INTS:
+        return tensor_from_list(cx, DT_I64, attr->ints, attr->count);
+    case ATTR_STRINGS:
+        return tensor_from_list(cx, DT_STRING, attr->strings, attr->count);
+    case ATTR_TENSOR:
+        return attr->tensor;
+    default:
+        error_format(&cx->err, ERR_INVALID, "attribute '%s' holds no tensor", attr->name);
+        return NULL;
+    }
 }
 
 Status op_axis(const Op *op, const char *name, int rank, int *axis) {
@@ -63,6 +118,53 @@ Status op_ints(const Op *op, const char *name, int index, Ints *ints) {
         *ints = (Ints){wide->data, wide->count, true};
     }
     return OK;
+}
+
+Status axes_resolve(Ctx *cx, const Ints *list, int rank, Axes *axes) {
+    *axes = (Axes){0};
+    for (size_t k = 0; k < (list->given ? list->count : (size_t)rank); k++) {
+        int axis;
+        TRY(shape_axis(rank, list->given ? list->items[k] : (int64_t)k, &axis, &cx->err));
+        if (axes->mask >> axis & 1)
+            return INVALID(cx, "axis %d is given twice", axis);
+        axes->mask |= 1U << axis;
+        axes->of[axes->count++] = axis;
+    }
+    return OK;
+}
+
+Status op_reduced_axes(const Op *op, int index, uint32_t *mask) {
+    Ints axes;
+    TRY(op_ints(op, "axes", index, &axes));
+    *mask = axes.count || op_int(op, "noop_with_empty_axes") ? 0 : UINT32_MAX;
+    for (size_t k = 0; k < axes.count; k++) {
+        int axis = 0;
+        TRY(shape_axis(op->in[0]->shape.rank, axes.items[k], &axis, &op->cx->err));
+        *mask |= 1U << axis;
+    }
+    return OK;
+}
+
+Status op_dims(const Op *op, int index, Shape *dims) {
+    const Tensor *x = op->in[index];
+    if (x->shape.rank > 1)
+        return INVALID(op->cx, "input %d holds a shape, so it cannot have rank %d", index, x->shape.rank);
+    int64_t rank = shape_product(&x->shape, 0, x->shape.rank);
+    if (rank > MAX_RANK)
+        return FAIL(&op->cx->err, ERR_LIMIT, "a tensor may have at most %d dimensions", MAX_RANK);
+    *dims = shape_of_unknowns(dim_known(rank) ? (int)rank : RANK_UNKNOWN);
+    for (size_t k = 0; k < x->count; k++)
+        dims->dims[k] = tensor_get_int(x, k);
+    return OK;
+}
+
+bool op_holds_symbols(const Op *op, const Value *x) {
+    if (!op->inferring || x->kind != VALUE_TENSOR || x->dtype != DT_I64)
+        return false;
+    for (size_t k = 0; k < x->count; k++)
+        if (!dim_known(tensor_get_int(x, k)))
+            return true;
+    return false;
 }
 
 static Status need_scalar(const Op *op, int index) {
@@ -100,6 +202,14 @@ Status op_declare(Op *op, int index, DType dtype, const Shape *shape) {
     return OK;
 }
 
+Status op_declare_open(Op *op, uint32_t axes) {
+    Shape shape = op->in[0]->shape;
+    for (int k = 0; k < shape.rank; k++)
+        if (axes >> k & 1)
+            shape.dims[k] = DIM_UNKNOWN;
+    return op->inferring ? op_declare(op, 0, op->in[0]->dtype, &shape) : OK;
+}
+
 /* Inference computes the values that may later turn out to be shapes, which are small. */
 static bool worth_computing(const Value *declared) {
     enum { MOST_ELEMENTS = 1024 };
@@ -120,6 +230,15 @@ Status op_begin(Op *op) {
     return computes ? OK : FAIL(&op->cx->err, ERR_NOT_KNOWN, "the values are not known");
 }
 
+Status op_begin_as(Op *op, DType dtype, const Shape *shape) {
+    TRY(op_declare(op, 0, dtype, shape));
+    return op_begin(op);
+}
+
+Status op_begin_like_input(Op *op) {
+    return op_begin_as(op, op->in[0]->dtype, &op->in[0]->shape);
+}
+
 Status op_yield(Op *op, int index, Value *value) {
     NEED(op->cx, value);
     if (index >= op->out_count)
@@ -138,8 +257,7 @@ Status op_yield(Op *op, int index, Value *value) {
 }
 
 Status op_output(Op *op, DType dtype, const Shape *shape, Tensor **output) {
-    TRY(op_declare(op, 0, dtype, shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, dtype, shape));
     NEED(op->cx, *output = tensor_new(op->cx, dtype, shape));
     return op_yield(op, 0, *output);
 }

@@ -2,9 +2,9 @@
  * through adding one.
  *
  * The function validates, declares its outputs, then computes. Shape inference runs the same
- * function and stops after the declaration, so the two cannot disagree. Before op_output or
- * op_begin, inputs may be abstract and their dimensions symbolic. An op made only of functions that
- * accept abstract tensors (calc.h, move.h, ...) just yields their result.
+ * function and stops after the declaration, so the two cannot disagree. Before op_begin and the
+ * functions that call it, inputs may be abstract and their dimensions symbolic. An op made only of functions
+ * that accept abstract tensors (calc.h, move.h, ...) just yields their result.
  *
  * Whatever an op allocates belongs to the context, so it may return at any point. */
 #pragma once
@@ -88,6 +88,7 @@ typedef struct OpFamily {
     size_t count;
 } OpFamily;
 
+/* The build expects ops/FOLDER/FILE.c to name its family FOLDER_FILE_ops. */
 #define OP_FAMILY(name, table) const OpFamily name = {table, COUNT_OF(table)}
 
 /* One execution of one node. */
@@ -119,9 +120,20 @@ const Attr *op_attr(const Op *op, const char *name);
 int64_t op_int(const Op *op, const char *name);
 float op_float(const Op *op, const char *name);
 const char *op_string(const Op *op, const char *name);
+double op_float_or(const Op *op, const char *name, double fallback);
 
-/* The position of a string attribute's value in a NULL-ended list. */
+/* The position of a string attribute's value in a NULL-ended list. An int attribute is that position. */
 MUST_USE Status op_choice(const Op *op, const char *name, const char *const *choices, int *choice);
+
+/* An int attribute that counts something: from `least` up to SAFE_SIZE. */
+MUST_USE Status op_count(const Op *op, const char *name, int64_t least, int64_t *count);
+
+/* An int attribute that names one of `allowed`. An optional one that is absent or 0 leaves `*dtype` as it is.
+ */
+MUST_USE Status op_dtype(const Op *op, const char *name, DTypes allowed, DType *dtype);
+
+/* Any attribute of numbers or strings as a tensor: a scalar, or of rank 1 for a list. */
+Tensor *tensor_from_attr(Ctx *cx, const Attr *attr);
 
 /* An int attribute as an axis of a tensor of this rank. */
 MUST_USE Status op_axis(const Op *op, const char *name, int rank, int *axis);
@@ -136,6 +148,26 @@ typedef struct Ints {
  * or -1 for a form that never existed. Stops inference where the input's values are not known. */
 MUST_USE Status op_ints(const Op *op, const char *name, int index, Ints *ints);
 
+/* Distinct axes of a tensor of some rank. */
+typedef struct Axes {
+    int of[MAX_RANK];
+    int count;
+    uint32_t mask;
+} Axes;
+
+/* A list that is not given means every axis. */
+MUST_USE Status axes_resolve(Ctx *cx, const Ints *list, int rank, Axes *axes);
+
+/* The axes of input 0 that a reduction names, as op_ints finds them and tensor_reduce takes them. None
+ * means all, unless noop_with_empty_axes is set. */
+MUST_USE Status op_reduced_axes(const Op *op, int index, uint32_t *mask);
+
+/* An input that holds a shape, as far as inference knows it. Its values are not checked. */
+MUST_USE Status op_dims(const Op *op, int index, Shape *dims);
+
+/* Whether inference has put symbolic dimensions among the elements of `x`. */
+bool op_holds_symbols(const Op *op, const Value *x);
+
 /* The only element of an optional input; `*value` is left as it is if that is omitted. Stops
  * inference like op_ints. */
 MUST_USE Status op_scalar(const Op *op, int index, double *value);
@@ -144,8 +176,16 @@ MUST_USE Status op_scalar_int(const Op *op, int index, int64_t *value);
 /* Says what an output will be. Outputs that the node lacks are ignored, here and in op_yield. */
 MUST_USE Status op_declare(Op *op, int index, DType dtype, const Shape *shape);
 
+/* Declares output 0 like input 0 but for unknown sizes along these axes. Inference keeps that much if it
+ * stops before the real declaration. */
+MUST_USE Status op_declare_open(Op *op, uint32_t axes);
+
 /* Ends the declarations. Past it, all inputs have data and all dimensions are numbers. */
 MUST_USE Status op_begin(Op *op);
+
+/* Declare output 0, then begin. */
+MUST_USE Status op_begin_as(Op *op, DType dtype, const Shape *shape);
+MUST_USE Status op_begin_like_input(Op *op);
 
 /* Sets an output. If it was declared, the value is cast and reshaped to the declaration.
  * A NULL value passes on the failure that gave it. */

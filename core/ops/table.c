@@ -1,6 +1,14 @@
 /* The table's rows and the attributes that they declare. */
 #include "ops/table.h"
 
+#include "ops/families.h" /* generated */
+
+#define DECLARE(family) extern const OpFamily family;
+#define POINT_TO(family) &(family),
+
+EACH_FAMILY(DECLARE)
+const OpFamily *const op_families[] = {EACH_FAMILY(POINT_TO) NULL};
+
 Status op_list_add(OpList *list, const OpFamily *const *families, Error *err) {
     for (; *families; families++)
         for (size_t k = 0; k < (*families)->count; k++)

@@ -3,10 +3,8 @@
 
 #include "ops/op.h"
 
-/* Each folder under ops/ lists its families here, ending with NULL. */
-extern const OpFamily *const math_families[];
-extern const OpFamily *const layout_families[];
-extern const OpFamily *const nn_families[];
+/* The families of this folder, as its meson.build lists them, ending with NULL. */
+extern const OpFamily *const op_families[];
 
 /* Every row of a NULL-ended list of families, then the next, and so on. */
 typedef VEC(const OpDef *) OpList;

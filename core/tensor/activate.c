@@ -141,7 +141,7 @@ Tensor *calc_activation(Ctx *cx, Tensor *x, const char *name, double alpha, doub
 }
 
 static Tensor *apply(Ctx *cx, MapFunction f32, MapFunction f64, Tensor *x) {
-    return map_unary(cx, &(MapKernel){f32, f64}, (double[2]){0}, x);
+    return map_unary(cx, KERNEL(f32, f64), (double[2]){0}, x);
 }
 
 Tensor *calc_exp(Ctx *cx, Tensor *x) {

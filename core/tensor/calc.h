@@ -18,6 +18,8 @@ Tensor *calc_max(Ctx *cx, Tensor *a, Tensor *b);
 
 /* x * scale + shift, in floating point. */
 Tensor *calc_affine(Ctx *cx, Tensor *x, double scale, double shift);
+
+Tensor *calc_abs(Ctx *cx, Tensor *x);
 Tensor *calc_sqrt(Ctx *cx, Tensor *x);
 
 /* x * scale + shift, where all three are tensors of floats. */

@@ -15,10 +15,6 @@ enum { NARROWEST_HALF = 128, NARROWEST_PIECE = 384, PIECE_GRAIN = 16, TASK_PRODU
 
 typedef uint64_t LooseWord __attribute__((aligned(1)));
 
-static size_t lane_size(Lane lane) {
-    return lane == LANE_F32 ? sizeof(float) : sizeof(double);
-}
-
 static size_t b_size(const Gemm *g) {
     return g->b_dtype == DT_UNKNOWN ? lane_size(g->lane) : dtype_size(g->b_dtype);
 }
@@ -139,10 +135,6 @@ typedef struct Batch {
     size_t pieces, piece_length;
     bool by_rows;
 } Batch;
-
-static size_t divide_up(size_t a, size_t b) {
-    return (a + b - 1) / b;
-}
 
 static void batch_split(Batch *batch) {
     const Gemm *g = &batch->first;

@@ -47,17 +47,20 @@ typedef void (*Convert)(void *restrict to, const void *restrict from, size_t cou
     }
 
 /* Each stored type to and from each lane. `widened` and `narrowed` are expressions of `v`. */
-#define CONVERSIONS(name, Stored, widened, narrowed)                                                         \
-    VECTORISED CONVERT(name##_to_lane_f32, float, Stored, widened)                                           \
-    VECTORISED CONVERT(name##_to_lane_f64, double, Stored, widened)                                          \
-    VECTORISED CONVERT(name##_to_lane_i64, int64_t, Stored, AS_I64(widened))                                 \
-        CONVERT(name##_to_lane_u64, uint64_t, Stored, AS_U64(widened)) VECTORISED                            \
-        CONVERT(name##_from_lane_f32, Stored, float, narrowed)                                               \
-    VECTORISED CONVERT(name##_from_lane_f64, Stored, double, narrowed)                                       \
-    VECTORISED CONVERT(name##_from_lane_i64, Stored, int64_t, narrowed) CONVERT(                             \
-        name##_from_lane_u64, Stored, uint64_t, narrowed) static const Conversions name##_conversions = {    \
-        {name##_to_lane_f32, name##_to_lane_f64, name##_to_lane_i64, name##_to_lane_u64},                    \
+// clang-format off
+#define CONVERSIONS(name, Stored, widened, narrowed) \
+    VECTORISED CONVERT(name##_to_lane_f32, float, Stored, widened) \
+    VECTORISED CONVERT(name##_to_lane_f64, double, Stored, widened) \
+    VECTORISED CONVERT(name##_to_lane_i64, int64_t, Stored, AS_I64(widened)) \
+    CONVERT(name##_to_lane_u64, uint64_t, Stored, AS_U64(widened)) \
+    VECTORISED CONVERT(name##_from_lane_f32, Stored, float, narrowed) \
+    VECTORISED CONVERT(name##_from_lane_f64, Stored, double, narrowed) \
+    VECTORISED CONVERT(name##_from_lane_i64, Stored, int64_t, narrowed) \
+    CONVERT(name##_from_lane_u64, Stored, uint64_t, narrowed) \
+    static const Conversions name##_conversions = { \
+        {name##_to_lane_f32, name##_to_lane_f64, name##_to_lane_i64, name##_to_lane_u64}, \
         {name##_from_lane_f32, name##_from_lane_f64, name##_from_lane_i64, name##_from_lane_u64}}
+// clang-format on
 
 typedef struct Conversions {
     Convert load[LANE_NONE], store[LANE_NONE];
@@ -89,10 +92,6 @@ static const Conversions *const native[DT_COUNT] = {
 DType lane_dtype(Lane lane) {
     static const DType dtypes[] = {DT_F32, DT_F64, DT_I64, DT_U64, DT_UNKNOWN};
     return dtypes[lane];
-}
-
-static size_t lane_size(Lane lane) {
-    return lane == LANE_F32 ? 4 : 8;
 }
 
 static void load_contiguous(Lane lane, void *values, DType dtype, const char *stored, size_t count) {

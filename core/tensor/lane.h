@@ -18,6 +18,10 @@ typedef union LaneBlock {
 
 DType lane_dtype(Lane lane);
 
+static inline size_t lane_size(Lane lane) {
+    return lane == LANE_F32 ? sizeof(float) : sizeof(double);
+}
+
 /* Widens `count` elements, `stride` elements apart (0 repeats one), into `values`. */
 void lane_load(Lane lane, void *values, DType dtype, const void *stored, int64_t stride, size_t count);
 
@@ -28,7 +32,3 @@ const void *lane_view(Lane lane, void *scratch, DType dtype, const void *stored,
 /* Narrows as ONNX's Cast does by default. Floats round to nearest even, and 8- and 4-bit floats
  * saturate. Integers wrap. A float becomes an integer by truncation, NaN as 0. */
 void lane_store(Lane lane, const void *values, DType dtype, void *stored, size_t count);
-
-/* One value of an 8- or 4-bit float. Without `saturate`, overflow gives infinity or else NaN. */
-uint8_t minifloat_encode(DType dtype, double value, bool saturate);
-float minifloat_decode(DType dtype, uint8_t code);

@@ -114,7 +114,7 @@ Tensor *tensor_map(Ctx *cx, const MapKernel *kernel, const double *params, DType
     for (int k = 0; k < count; k++)
         strides[k] = strides_broadcast(&in[k]->shape, shape.rank);
     walk_init(&job.walk, &shape, count, strides);
-    pool_run(cx->pool, (job.out->count + MAP_TASK - 1) / MAP_TASK, map_task, &job);
+    pool_run(cx->pool, divide_up(job.out->count, MAP_TASK), map_task, &job);
     return job.out;
 }
 

@@ -17,6 +17,8 @@ typedef struct MapKernel {
     MapFunction f32, f64, i64, u64;
 } MapKernel;
 
+#define KERNEL(...) (&(const MapKernel){__VA_ARGS__})
+
 /* Inputs may differ in dtype, be misaligned or be abstract. The result is narrowed to `dtype`. */
 Tensor *tensor_map(Ctx *cx, const MapKernel *kernel, const double *params, DType dtype, Tensor *const *in,
                    int count);

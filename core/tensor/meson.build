@@ -1,16 +1,26 @@
-core_sources += files('gemm.c', 'gemm_exact.c', 'window.c')
-core_sources += files('ctx.c', 'move.c', 'shape.c', 'value.c', 'walk.c')
 core_sources += files(
   'activate.c',
+  'axes.c',
   'calc.c',
+  'cast.c',
+  'ctx.c',
   'dtype.c',
+  'gemm.c',
+  'gemm_exact.c',
+  'keys.c',
   'lane.c',
   'map.c',
   'minifloat.c',
+  'move.c',
   'normalise.c',
   'quantise.c',
   'reduce.c',
   'rows.c',
+  'shape.c',
   'softmax.c',
+  'take.c',
+  'value.c',
   'vector.c',
+  'walk.c',
+  'window.c',
 )

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/platform.h"
-#include "tensor/lane.h"
 
 #if DISPATCHES
 #include <immintrin.h>
@@ -77,14 +76,6 @@ float narrow_float_decode(DType dtype, uint16_t code) {
     if (exponent == 0)
         return sign * ldexpf((float)fraction, 1 - format->bias - mantissa);
     return sign * ldexpf((float)(fraction + (1 << mantissa)), exponent - format->bias - mantissa);
-}
-
-uint8_t minifloat_encode(DType dtype, double value, bool saturate) {
-    return (uint8_t)narrow_float_encode(dtype, value, saturate);
-}
-
-float minifloat_decode(DType dtype, uint8_t code) {
-    return narrow_float_decode(dtype, code);
 }
 
 VECTORISED static void bfloats_load(float *restrict values, const uint8_t *restrict stored, size_t count) {

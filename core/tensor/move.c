@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "tensor/lane.h"
 
 /* A task moves about TASK_BYTES. A transposition goes in square tiles, whose rows each fill cache lines. */
 enum { TASK_BYTES = 128 << 10, TILE = 16 };
@@ -120,7 +119,7 @@ static void move_transposed(Ctx *cx, Move *move, int axis) {
     move->columns = whole.shape.dims[last];
     move->to_row = whole.strides[TO].of[axis];
     move->from_column = whole.steps[FROM];
-    move->bands = (size_t)(move->rows + TILE - 1) / TILE;
+    move->bands = (size_t)divide_up(move->rows, TILE);
     whole.shape.dims[axis] = whole.shape.dims[last] = 1;
     walk_init(&move->walk, &whole.shape, 2, whole.strides);
     move->per_task = move->per_task / (size_t)(MIN(TILE, move->rows) * move->columns) + 1;
@@ -183,15 +182,6 @@ Tensor *tensor_transpose(Ctx *cx, Tensor *x, const int *perm) {
     return tensor_strided(cx, x, &shape, 0, &strides);
 }
 
-static bool shape_broadcasts_to(const Shape *from, const Shape *to) {
-    for (int back = 1; back <= MIN(from->rank, to->rank); back++) {
-        int64_t dim = from->dims[from->rank - back];
-        if (dim != 1 && !dim_compatible(dim, to->dims[to->rank - back]))
-            return false;
-    }
-    return from->rank <= to->rank || to->rank == RANK_UNKNOWN;
-}
-
 Tensor *tensor_expand(Ctx *cx, Tensor *x, const Shape *shape) {
     if (!x)
         return NULL;
@@ -204,6 +194,21 @@ Tensor *tensor_expand(Ctx *cx, Tensor *x, const Shape *shape) {
         return tensor_abstract(cx, x->dtype, shape);
     Strides strides = strides_broadcast(&x->shape, shape->rank);
     return tensor_strided(cx, x, shape, 0, &strides);
+}
+
+Tensor *tensor_full(Ctx *cx, const Tensor *value, const Shape *shape) {
+    if (!value)
+        return NULL;
+    if (value->count != 1) {
+        error_format(&cx->err, value_is_abstract(value) ? ERR_NOT_KNOWN : ERR_INVALID,
+                     "the value to fill with must be one element, not %s", shape_text(&value->shape).text);
+        return NULL;
+    }
+    Tensor *y = tensor_new(cx, value->dtype, shape);
+    if (y)
+        move_strided(cx, dtype_size(y->dtype), SHAPE((int64_t)y->count), y->data, &(Strides){{1}},
+                     value->data, &(Strides){{0}});
+    return y;
 }
 
 Tensor *tensor_narrow(Ctx *cx, Tensor *x, int axis, int64_t start, int64_t length) {
@@ -285,61 +290,4 @@ Tensor *tensor_concat(Ctx *cx, Tensor *const *parts, size_t count, int axis) {
         to += (size_t)inner * size;
     }
     return y;
-}
-
-typedef struct Cast {
-    const Tensor *x;
-    Tensor *y;
-    Lane lane;
-} Cast;
-
-enum { CAST_TASK = 64 * LANE_BLOCK };
-
-static void cast_task(void *context, size_t task, int thread) {
-    (void)thread;
-    const Cast *cast = context;
-    const Tensor *x = cast->x, *y = cast->y;
-    size_t end = MIN(x->count, (task + 1) * CAST_TASK);
-    for (size_t at = task * CAST_TASK; at < end; at += LANE_BLOCK) {
-        size_t count = MIN(LANE_BLOCK, end - at);
-        const char *from = (const char *)x->data + at * dtype_size(x->dtype);
-        char *to = (char *)y->data + at * dtype_size(y->dtype);
-        LaneBlock block;
-        if (y->dtype == lane_dtype(cast->lane))
-            lane_load(cast->lane, to, x->dtype, from, 1, count);
-        else
-            lane_store(cast->lane, lane_view(cast->lane, &block, x->dtype, from, 1, count), y->dtype, to,
-                       count);
-    }
-}
-
-/* A lane in which the cast rounds once, and integers wrap. */
-static Lane cast_lane(DType from, DType to) {
-    if (to == DT_F64 || from == DT_F64)
-        return LANE_F64;
-    if (to == DT_F32 || dtype_is_float(from))
-        return LANE_F32;
-    return from == DT_U64 ? LANE_U64 : LANE_I64;
-}
-
-Tensor *tensor_cast(Ctx *cx, Tensor *x, DType dtype) {
-    if (!x || x->dtype == dtype)
-        return x;
-    if (value_is_abstract(x))
-        return tensor_abstract(cx, dtype, &x->shape);
-    if (!dtype_in(x->dtype, TYPES_REAL) || !dtype_in(dtype, TYPES_REAL)) {
-        error_format(&cx->err, ERR_INVALID, "%s cannot be converted to %s", dtype_name(x->dtype),
-                     dtype_name(dtype));
-        return NULL;
-    }
-    Cast cast = {x, tensor_new(cx, dtype, &x->shape), cast_lane(x->dtype, dtype)};
-    if (cast.y)
-        pool_run(cx->pool, (x->count + CAST_TASK - 1) / CAST_TASK, cast_task, &cast);
-    return cast.y;
-}
-
-Tensor *tensor_widen(Ctx *cx, Tensor *x) {
-    if (x && dtype_in(x->dtype, TYPES_REAL))
-        x = tensor_cast(cx, x, lane_dtype(dtype_info(x->dtype)->lane));
-    return tensor_aligned(cx, x);
 }

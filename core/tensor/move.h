@@ -13,6 +13,9 @@ void move_strided(Ctx *cx, size_t element_size, const Shape *shape, void *to, co
  * bounds. */
 Tensor *tensor_strided(Ctx *cx, Tensor *x, const Shape *shape, int64_t offset, const Strides *strides);
 
+/* A new tensor, which the caller may write to, full of the only element of `value`. */
+Tensor *tensor_full(Ctx *cx, const Tensor *value, const Shape *shape);
+
 /* These accept abstract inputs. */
 Tensor *tensor_transpose(Ctx *cx, Tensor *x, const int *perm); /* a valid permutation of x's axes */
 Tensor *tensor_expand(Ctx *cx, Tensor *x, const Shape *shape); /* x must broadcast to the shape */

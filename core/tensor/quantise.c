@@ -46,15 +46,14 @@ VECTORISED static void find_range(const float *x, size_t count, float *low, floa
     *high = highest;
 }
 
-Tensor *tensor_quantise_dynamic(Ctx *cx, Tensor *x, Tensor **scale, Tensor **zero) {
-    x = tensor_aligned(cx, tensor_cast(cx, x, DT_F32));
-    if (!x)
-        return NULL;
+Status tensor_quantise_dynamic(Ctx *cx, Tensor *x, Quantised *result) {
+    NEED(cx, x = tensor_aligned(cx, tensor_cast(cx, x, DT_F32)));
     float low = 0;
     float high = 0;
     find_range(x->data, x->count, &low, &high);
     float step = high == low ? 1 : (high - low) / UINT8_MAX;
-    *scale = tensor_scalar(cx, DT_F32, step);
-    *zero = tensor_scalar(cx, DT_U8, rintf(MIN(-low / step, UINT8_MAX)));
-    return *zero ? tensor_quantise(cx, x, *scale, *zero, DT_U8) : NULL;
+    NEED(cx, result->scale = tensor_scalar(cx, DT_F32, step));
+    NEED(cx, result->zero = tensor_scalar(cx, DT_U8, rintf(MIN(-low / step, UINT8_MAX))));
+    NEED(cx, result->values = tensor_quantise(cx, x, result->scale, result->zero, DT_U8));
+    return OK;
 }

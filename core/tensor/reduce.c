@@ -177,9 +177,9 @@ Tensor *tensor_reduce(Ctx *cx, Tensor *x, Reduction reduction, uint32_t axes, bo
     if (!job.x)
         return NULL;
     job.length = x->count / job.y->count;
-    job.blocks = (job.inner + LANE_BLOCK - 1) / LANE_BLOCK;
+    job.blocks = divide_up(job.inner, LANE_BLOCK);
     job.units = job.y->count / job.inner * job.blocks;
     job.units_per_task = MAX(REDUCE_TASK / (job.length * MIN(job.inner, LANE_BLOCK)), 1);
-    pool_run(cx->pool, (job.units + job.units_per_task - 1) / job.units_per_task, reduce_task, &job);
+    pool_run(cx->pool, divide_up(job.units, job.units_per_task), reduce_task, &job);
     return job.y;
 }

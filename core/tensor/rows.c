@@ -59,7 +59,7 @@ Tensor *tensor_map_rows(Ctx *cx, Tensor *x, int axis, Lane lane, DType dtype, Ro
     RowsJob job = {function, context, lane, rows, .length = (size_t)shape->dims[axis]};
     job.rows = x->count / job.length;
     job.rows_per_task = MAX(ROWS_TASK / job.length, 1);
-    size_t tasks = (job.rows + job.rows_per_task - 1) / job.rows_per_task;
+    size_t tasks = divide_up(job.rows, job.rows_per_task);
     job.y = tensor_new(cx, dtype, &rows->shape);
     job.scratch = ctx_scratch(cx, job.length, 2 * sizeof(uint64_t) * (size_t)pool_threads(cx->pool));
     if (!job.y || !job.scratch)

@@ -31,6 +31,13 @@ int64_t shape_product(const Shape *shape, int from, int to) {
     return product;
 }
 
+Shape shape_of_unknowns(int rank) {
+    Shape shape = {.rank = rank};
+    for (int k = 0; k < rank; k++)
+        shape.dims[k] = DIM_UNKNOWN;
+    return shape;
+}
+
 bool shape_known(const Shape *shape) {
     for (int k = 0; k < shape->rank; k++)
         if (!dim_known(shape->dims[k]))
@@ -62,6 +69,25 @@ Status shape_push(Shape *shape, int64_t dim, Error *err) {
         return FAIL(err, ERR_LIMIT, "a tensor may have at most %d dimensions", MAX_RANK);
     shape->dims[shape->rank++] = dim;
     return OK;
+}
+
+Status shape_splice(Shape *shape, int from, int to, const Shape *middle, Error *err) {
+    Shape old = *shape;
+    shape->rank = from;
+    for (int k = 0; k < middle->rank; k++)
+        TRY(shape_push(shape, middle->dims[k], err));
+    for (int k = to; k < old.rank; k++)
+        TRY(shape_push(shape, old.dims[k], err));
+    return OK;
+}
+
+bool shape_broadcasts_to(const Shape *from, const Shape *to) {
+    for (int back = 1; back <= MIN(from->rank, to->rank); back++) {
+        int64_t dim = from->dims[from->rank - back];
+        if (dim != 1 && !dim_compatible(dim, to->dims[to->rank - back]))
+            return false;
+    }
+    return from->rank <= to->rank || to->rank == RANK_UNKNOWN;
 }
 
 /* Of two compatible dimensions. A symbol against a number above 1 can only be that number, or 1. */

@@ -7,6 +7,9 @@
 
 enum { MAX_RANK = 12, RANK_UNKNOWN = -1, MAX_SYMBOLS = 1 << 20 };
 
+/* Two sizes up to this can be multiplied, and a few such products added, without overflow. */
+enum { SAFE_SIZE = 1 << 30 };
+
 /* Far from the -1 of Reshape and the INT64_MIN of Slice, so that these can travel in int64 tensors.
  * Symbol k is DIM_UNKNOWN - 1 - k; the run's context holds the names. */
 #define DIM_UNKNOWN (-((int64_t)3 << 60) + 12345)
@@ -35,9 +38,14 @@ static inline bool dim_compatible(int64_t a, int64_t b) {
 int64_t dim_add(int64_t a, int64_t b);
 int64_t dim_mul(int64_t a, int64_t b);
 
+static inline size_t divide_up(size_t a, size_t b) {
+    return (a + b - 1) / b;
+}
+
 /* The product of dims[from] up to but not including dims[to]. */
 int64_t shape_product(const Shape *shape, int from, int to);
 
+Shape shape_of_unknowns(int rank);
 bool shape_known(const Shape *shape);
 bool shape_equal(const Shape *a, const Shape *b);
 
@@ -45,6 +53,12 @@ bool shape_equal(const Shape *a, const Shape *b);
 void shape_strides(const Shape *shape, int64_t *strides);
 
 MUST_USE Status shape_push(Shape *shape, int64_t dim, Error *err);
+
+/* Puts `middle` in the place of the axes from `from` up to but not including `to`. */
+MUST_USE Status shape_splice(Shape *shape, int from, int to, const Shape *middle, Error *err);
+
+/* Whether `from` can broadcast to `to` without making it larger. */
+bool shape_broadcasts_to(const Shape *from, const Shape *to);
 
 /* numpy's broadcasting. `result` may be either operand. */
 MUST_USE Status shape_broadcast(const Shape *a, const Shape *b, Shape *result, Error *err);

@@ -147,8 +147,7 @@ Tensor *tensor_window(Ctx *cx, Tensor *x, size_t offset, const Shape *shape) {
                      shape_text(shape).text, offset, shape_text(&x->shape).text);
         return NULL;
     }
-    Tensor *window =
-        tensor_share(cx, x->dtype, shape, count, (char *)x->data + offset * dtype_size(x->dtype));
+    Tensor *window = tensor_share(cx, x->dtype, shape, count, tensor_at(x, offset));
     if (window)
         window->owner = value_retain(x->owned_bytes ? x : x->owner);
     return window;
@@ -208,13 +207,9 @@ Value *value_none(Ctx *cx) {
     return value_allocate(cx, value_new(cx, VALUE_NONE, DT_UNKNOWN, SHAPE_SCALAR), 0, 0);
 }
 
-static char *tensor_element(const Tensor *x, size_t index) {
-    return (char *)x->data + index * dtype_size(x->dtype);
-}
-
 double tensor_get(const Tensor *x, size_t index) {
     double value;
-    lane_load(LANE_F64, &value, x->dtype, tensor_element(x, index), 1, 1);
+    lane_load(LANE_F64, &value, x->dtype, tensor_at(x, index), 1, 1);
     return value;
 }
 
@@ -223,12 +218,12 @@ int64_t tensor_get_int(const Tensor *x, size_t index) {
     if (dtype_is_float(x->dtype))
         lane_store(LANE_F64, &(double){tensor_get(x, index)}, DT_I64, &value, 1);
     else
-        lane_load(LANE_I64, &value, x->dtype, tensor_element(x, index), 1, 1);
+        lane_load(LANE_I64, &value, x->dtype, tensor_at(x, index), 1, 1);
     return value;
 }
 
 void tensor_set(Tensor *x, size_t index, double value) {
-    lane_store(LANE_F64, &value, x->dtype, tensor_element(x, index), 1);
+    lane_store(LANE_F64, &value, x->dtype, tensor_at(x, index), 1);
 }
 
 bool tensor_same_bits(const Tensor *a, const Tensor *b) {

@@ -66,6 +66,10 @@ static inline size_t tensor_bytes(const Tensor *x) {
     return x->count * dtype_size(x->dtype);
 }
 
+static inline char *tensor_at(const Tensor *x, size_t index) {
+    return (char *)x->data + index * dtype_size(x->dtype);
+}
+
 /* One element of a tensor in TYPES_REAL, converted. For cold paths; blocks go through lane.h. */
 double tensor_get(const Tensor *x, size_t index);
 int64_t tensor_get_int(const Tensor *x, size_t index);

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/platform.h"
+#include "tensor/lane.h"
 
 /* The part of a run that the last axis decides. */
 static WindowRun last_axis_run(const WindowAxis *axis, int64_t tap) {
@@ -38,9 +39,8 @@ static bool window_count(Window *window) {
     int64_t inputs = 1, outputs = 1, taps = 1, all;
     for (int k = 0; k < window->rank; k++) {
         const WindowAxis *axis = &window->axes[k];
-        if (axis->input > WINDOW_LIMIT || axis->output > WINDOW_LIMIT ||
-            !int_mul(inputs, axis->input, &inputs) || !int_mul(outputs, axis->output, &outputs) ||
-            !int_mul(taps, axis->kernel, &taps))
+        if (axis->input > SAFE_SIZE || axis->output > SAFE_SIZE || !int_mul(inputs, axis->input, &inputs) ||
+            !int_mul(outputs, axis->output, &outputs) || !int_mul(taps, axis->kernel, &taps))
             return false;
     }
     window->inputs = (size_t)inputs;
@@ -108,11 +108,12 @@ bool window_is_pointwise(const Window *window) {
         }                                                                                                    \
     }
 
-VECTORISED SWEEP(sum_f32, float, y[k] + weight * x[j]) SWEEP(sum_f64, double, y[k] + weight * x[j])
-    VECTORISED SWEEP(max_f32, float, (x[j] > y[k]) | isnan(x[j]) ? x[j] : y[k])
-        SWEEP(max_f64, double, (x[j] > y[k]) | isnan(x[j]) ? x[j] : y[k])
+VECTORISED SWEEP(sum_f32, float, y[k] + weight * x[j]);
+SWEEP(sum_f64, double, y[k] + weight * x[j]);
+VECTORISED SWEEP(max_f32, float, (x[j] > y[k]) | isnan(x[j]) ? x[j] : y[k]);
+SWEEP(max_f64, double, (x[j] > y[k]) | isnan(x[j]) ? x[j] : y[k]);
 
-            void window_sum(const Window *window, Lane lane, const void *in, const void *weights, void *out) {
+void window_sum(const Window *window, Lane lane, const void *in, const void *weights, void *out) {
     (lane == LANE_F32 ? sum_f32 : sum_f64)(window, in, weights, out);
 }
 
@@ -131,9 +132,10 @@ void window_max(const Window *window, Lane lane, const void *in, void *out) {
         }                                                                                                    \
     }
 
-VECTORISED FOLD(fold_f32, float) FOLD(fold_f64, double)
+VECTORISED FOLD(fold_f32, float);
+FOLD(fold_f64, double);
 
-    void window_fold(const Window *window, Lane lane, const void *columns, void *plane) {
+void window_fold(const Window *window, Lane lane, const void *columns, void *plane) {
     (lane == LANE_F32 ? fold_f32 : fold_f64)(window, columns, plane);
 }
 
@@ -156,11 +158,12 @@ VECTORISED FOLD(fold_f32, float) FOLD(fold_f64, double)
         }                                                                                                    \
     }
 
-VECTORISED UNFOLD(unfold_f32, float) UNFOLD(unfold_f64, double)
+VECTORISED UNFOLD(unfold_f32, float);
+UNFOLD(unfold_f64, double);
 
-    void window_unfold(const Window *window, Lane lane, const void *planes, size_t plane_count, size_t start,
-                       size_t count, void *columns) {
-    size_t size = lane == LANE_F32 ? sizeof(float) : sizeof(double);
+void window_unfold(const Window *window, Lane lane, const void *planes, size_t plane_count, size_t start,
+                   size_t count, void *columns) {
+    size_t size = lane_size(lane);
     for (size_t plane = 0; plane < plane_count; plane++) {
         const char *in = (const char *)planes + plane * window->inputs * size;
         char *out = (char *)columns + plane * window->taps * count * size;

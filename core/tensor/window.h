@@ -9,8 +9,7 @@
 
 #include "tensor/value.h"
 
-/* Sizes up to WINDOW_LIMIT can be multiplied and added without overflow. */
-enum { WINDOW_RANK = MAX_RANK - 2, WINDOW_LIMIT = 1 << 30 };
+enum { WINDOW_RANK = MAX_RANK - 2 };
 
 typedef struct WindowAxis {
     int64_t input, output, kernel, stride, dilation;

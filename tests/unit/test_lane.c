@@ -67,9 +67,9 @@ static void overflow_follows_the_format(void **state) {
     (void)state;
     assert_true(stored_as(DT_F16, 65519) == 65504 && stored_as(DT_F16, 65520) == INFINITY);
     assert_true(stored_as(DT_F8E4M3FN, -INFINITY) == -448 && stored_as(DT_F4E2M1, 100) == 6);
-    assert_true(isnan(minifloat_decode(DT_F8E4M3FN, minifloat_encode(DT_F8E4M3FN, 1000, false))));
-    assert_true(minifloat_decode(DT_F8E5M2, minifloat_encode(DT_F8E5M2, 1e9, false)) == INFINITY);
-    assert_int_equal(minifloat_encode(DT_F8E4M3FNUZ, -1e-9, true), 0);
+    assert_true(isnan(narrow_float_decode(DT_F8E4M3FN, narrow_float_encode(DT_F8E4M3FN, 1000, false))));
+    assert_true(narrow_float_decode(DT_F8E5M2, narrow_float_encode(DT_F8E5M2, 1e9, false)) == INFINITY);
+    assert_int_equal(narrow_float_encode(DT_F8E4M3FNUZ, -1e-9, true), 0);
     assert_true(stored_as(DT_F8E8M0, 4) == 4 && stored_as(DT_F8E8M0, 4.1) == 8);
 }
 

@@ -1,8 +1,11 @@
 /* Reading and writing at indices. Each way of indexing gives a list of places, which a gather then reads
  * and a scatter writes. */
+#include <inttypes.h>
 #include <math.h>
 
-#include "ops/layout/common.h"
+#include "ops/op.h"
+#include "tensor/axes.h"
+#include "tensor/take.h"
 
 /* `count` blocks of `block` elements each, at these offsets in the data. */
 typedef struct Places {
@@ -21,9 +24,8 @@ static Status run_gather(Op *op) {
     Shape shape = x->shape;
     int axis;
     TRY(op_axis(op, "axis", shape.rank, &axis));
-    TRY(shape_splice(op->cx, &shape, axis, axis + 1, &op->in[1]->shape));
-    TRY(op_declare(op, 0, x->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(shape_splice(&shape, axis, axis + 1, &op->in[1]->shape, &op->cx->err));
+    TRY(op_begin_as(op, x->dtype, &shape));
     Ints indices;
     Places places;
     TRY(op_ints(op, NULL, 1, &indices));
@@ -79,7 +81,7 @@ static Status shape_of_tuples(Op *op, Shape *shape) {
     Shape tuples = *indices;
     tuples.rank--;
     *shape = *data;
-    return shape_splice(op->cx, shape, 0, (int)(batch + depth), &tuples);
+    return shape_splice(shape, 0, (int)(batch + depth), &tuples, &op->cx->err);
 }
 
 /* After shape_of_tuples has checked the shapes. */
@@ -181,11 +183,6 @@ static Status yield_scattered(Op *op, const Places *places, const Tensor *update
     return op_yield(op, 0, y);
 }
 
-static Status begin_scatter(Op *op) {
-    TRY(op_declare(op, 0, op->in[0]->dtype, &op->in[0]->shape));
-    return op_begin(op);
-}
-
 static Status check_updates(Op *op, const Tensor *updates, const Shape *shape) {
     if (shape_equal(&updates->shape, shape))
         return OK;
@@ -194,7 +191,7 @@ static Status check_updates(Op *op, const Tensor *updates, const Shape *shape) {
 
 static Status run_scatter_elements(Op *op) {
     Places places;
-    TRY(begin_scatter(op));
+    TRY(op_begin_like_input(op));
     TRY(check_updates(op, op->in[2], &op->in[1]->shape));
     TRY(places_of_elements(op, &places));
     return yield_scattered(op, &places, op->in[2]);
@@ -203,7 +200,7 @@ static Status run_scatter_elements(Op *op) {
 static Status run_scatter_nd(Op *op) {
     Shape shape;
     Places places;
-    TRY(begin_scatter(op));
+    TRY(op_begin_like_input(op));
     TRY(shape_of_tuples(op, &shape));
     TRY(check_updates(op, op->in[2], &shape));
     TRY(places_of_tuples(op, &places));
@@ -217,7 +214,7 @@ static Status run_tensor_scatter(Op *op) {
     TRY(op_choice(op, "mode", (const char *[]){"linear", "circular", NULL}, &circular));
     if (axis == 0)
         return INVALID(op->cx, "axis cannot be 0, which is the batch");
-    TRY(begin_scatter(op));
+    TRY(op_begin_like_input(op));
     Shape shape = cache->shape;
     if (update->shape.rank == shape.rank)
         shape.dims[axis] = MIN(update->shape.dims[axis], shape.dims[axis]);
@@ -256,4 +253,4 @@ static const OpDef rows[] = {
      ATTRS(A_INT("axis", -2), A_STRING("mode", "linear")), .unaligned = 1},
 };
 
-OP_FAMILY(gather_ops, rows);
+OP_FAMILY(layout_gather_ops, rows);

@@ -1,7 +1,8 @@
 /* Operators that make a tensor from attributes, shapes and a few numbers. */
 #include <math.h>
 
-#include "ops/layout/common.h"
+#include "ops/op.h"
+#include "tensor/axes.h"
 
 static Status run_constant(Op *op) {
     const Attr *value = NULL;
@@ -20,8 +21,7 @@ static Status run_constant_of_shape(Op *op) {
     NEED(op->cx, value);
     Shape shape;
     TRY(op_dims(op, 0, &shape));
-    TRY(op_declare(op, 0, value->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, value->dtype, &shape));
     return op_yield(op, 0, tensor_full(op->cx, value, &shape));
 }
 
@@ -63,8 +63,7 @@ static Status range_of_integers(Op *op) {
     if (delta == 0)
         return INVALID(op->cx, "delta cannot be 0");
     Shape shape = *SHAPE(integer_range_length(op, start, limit, delta));
-    TRY(op_declare(op, 0, op->in[0]->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, op->in[0]->dtype, &shape));
     Tensor *y = tensor_new(op->cx, DT_I64, &shape);
     for (size_t k = 0; y && k < y->count; k++)
         ((uint64_t *)y->data)[k] = (uint64_t)start + k * (uint64_t)delta;
@@ -102,11 +101,10 @@ static Status run_range(Op *op) {
 static Status run_eye_like(Op *op) {
     const Shape *shape = &op->in[0]->shape;
     DType dtype = op->in[0]->dtype;
-    TRY(op_dtype_attr(op, "dtype", &dtype));
+    TRY(op_dtype(op, "dtype", TYPES_REAL, &dtype));
     if (shape->rank != 2 || !dtype_in(dtype, TYPES_REAL))
         return INVALID(op->cx, "it makes only matrices of real numbers");
-    TRY(op_declare(op, 0, dtype, shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, dtype, shape));
     Tensor *y = tensor_zeros(op->cx, dtype, shape);
     NEED(op->cx, y);
     int64_t columns = shape->dims[1], shift = MIN(op_int(op, "k"), columns);
@@ -127,9 +125,8 @@ static Status run_one_hot(Op *op) {
         TRY(op_scalar_int(op, 1, &depth));
     if (!dim_compatible(shape_product(&values->shape, 0, values->shape.rank), 2))
         return INVALID(cx, "values must hold two elements: off and on");
-    TRY(shape_splice(cx, &shape, axis, axis, SHAPE(depth)));
-    TRY(op_declare(op, 0, values->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(shape_splice(&shape, axis, axis, SHAPE(depth), &cx->err));
+    TRY(op_begin_as(op, values->dtype, &shape));
 
     Ints indices;
     TRY(op_ints(op, NULL, 0, &indices));
@@ -164,4 +161,4 @@ static const OpDef rows[] = {
     {"OneHot", 9, "nnT:T", TYPES_ALL, run_one_hot, ATTRS(A_INT("axis", -1)), .symbolic = 2},
 };
 
-OP_FAMILY(generate_ops, rows);
+OP_FAMILY(layout_generate_ops, rows);

@@ -1,5 +1,8 @@
 /* Padding, and cropping as negative padding. */
-#include "ops/layout/common.h"
+#include <inttypes.h>
+
+#include "ops/op.h"
+#include "tensor/take.h"
 
 typedef enum PadMode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } PadMode;
 
@@ -60,8 +63,7 @@ static Tensor *pad_with_elements(Ctx *cx, Tensor *x, const Padding *pads, const 
 
 /* A NULL value pads with zeros. */
 static Status yield_padded(Op *op, Padding *pads, const Shape *shape, PadMode mode, const Tensor *value) {
-    TRY(op_declare(op, 0, op->in[0]->dtype, shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, op->in[0]->dtype, shape));
     Tensor *x = pad_crop(op->cx, op->in[0], pads, shape);
     NEED(op->cx, x);
     if (mode == PAD_CONSTANT || shape_product(shape, 0, shape->rank) == 0)
@@ -93,15 +95,6 @@ static Status read_pads(Op *op, const Axes *axes, Padding *pads, Shape *shape) {
     return OK;
 }
 
-/* For inference to fall back on, where the sizes along these axes are not known. */
-static Status declare_open_axes(Op *op, uint32_t axes) {
-    Shape shape = op->in[0]->shape;
-    for (int k = 0; k < shape.rank; k++)
-        if (axes >> k & 1)
-            shape.dims[k] = DIM_UNKNOWN;
-    return op->inferring ? op_declare(op, 0, op->in[0]->dtype, &shape) : OK;
-}
-
 static Status run_pad(Op *op) {
     Shape shape = op->in[0]->shape;
     Padding pads = {0};
@@ -109,10 +102,10 @@ static Status run_pad(Op *op) {
     Axes axes;
     int mode;
     TRY(op_choice(op, "mode", (const char *[]){"constant", "reflect", "edge", "wrap", NULL}, &mode));
-    TRY(declare_open_axes(op, UINT32_MAX));
+    TRY(op_declare_open(op, UINT32_MAX));
     TRY(op_ints(op, NULL, 3, &list));
     TRY(axes_resolve(op->cx, &list, shape.rank, &axes));
-    TRY(declare_open_axes(op, axes.mask));
+    TRY(op_declare_open(op, axes.mask));
     TRY(read_pads(op, &axes, &pads, &shape));
     const Tensor *value = op_input(op, 2);
     if (op_attr(op, "value"))
@@ -127,7 +120,7 @@ static Status run_center_crop_pad(Op *op) {
     Axes axes;
     TRY(op_ints(op, "axes", -1, &list));
     TRY(axes_resolve(op->cx, &list, shape.rank, &axes));
-    TRY(declare_open_axes(op, axes.mask));
+    TRY(op_declare_open(op, axes.mask));
     TRY(op_ints(op, NULL, 1, &sizes));
     if (sizes.count != (size_t)axes.count)
         return INVALID(op->cx, "shape has %zu values for %d axes", sizes.count, axes.count);
@@ -150,4 +143,4 @@ static const OpDef rows[] = {
      .unaligned = 1},
 };
 
-OP_FAMILY(pad_ops, rows);
+OP_FAMILY(layout_pad_ops, rows);

@@ -1,5 +1,7 @@
 /* Operators that give the same elements another shape or order. */
-#include "ops/layout/common.h"
+#include <inttypes.h>
+
+#include "ops/op.h"
 
 static Status yield_reshaped(Op *op, const Shape *shape) {
     Tensor *x = op->in[0];
@@ -16,8 +18,8 @@ static Status run_identity(Op *op) {
 static Status run_flatten(Op *op) {
     const Shape *from = &op->in[0]->shape;
     int rank = from->rank, axis = rank;
-    if (rank != RANK_UNKNOWN &&
-        op_int(op, "axis") != rank) /* alone among axes, this one may equal the rank */
+    /* Alone among axes, this one may equal the rank. */
+    if (rank != RANK_UNKNOWN && op_int(op, "axis") != rank)
         TRY(op_axis(op, "axis", rank, &axis));
     return yield_reshaped(op, SHAPE(shape_product(from, 0, axis), shape_product(from, axis, rank)));
 }
@@ -113,8 +115,7 @@ static Status run_transpose(Op *op) {
             perm.of[k] = perm.count - 1 - k;
         shape.dims[k] = x->shape.dims[perm.of[k]];
     }
-    TRY(op_declare(op, 0, x->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, &shape));
     return op_yield(op, 0, tensor_transpose(op->cx, x, perm.of));
 }
 
@@ -138,8 +139,7 @@ static Status divide_dim(Op *op, int axis, int64_t divisor, int64_t *quotient) {
 
 /* Declares `shape`, and yields the input split into `blocks` and transposed. */
 static Status yield_blocks(Op *op, const Shape *shape, const Shape *blocks, const int *perm) {
-    TRY(op_declare(op, 0, op->in[0]->dtype, shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, op->in[0]->dtype, shape));
     return op_yield(op, 0, tensor_transpose(op->cx, tensor_reshape(op->cx, op->in[0], blocks), perm));
 }
 
@@ -192,4 +192,4 @@ static const OpDef rows[] = {
      MOVES_INPUT},
 };
 
-OP_FAMILY(reshape_ops, rows);
+OP_FAMILY(layout_reshape_ops, rows);

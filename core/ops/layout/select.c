@@ -1,7 +1,11 @@
 /* Operators that choose elements by their values. */
+#include <inttypes.h>
 #include <math.h>
 
-#include "ops/layout/common.h"
+#include "ops/op.h"
+#include "tensor/axes.h"
+#include "tensor/keys.h"
+#include "tensor/take.h"
 
 static Status run_compress(Op *op) {
     Tensor *x = op->in[0], *condition = op->in[1];
@@ -323,4 +327,4 @@ static const OpDef rows[] = {
      OP_ANY_RANK},
 };
 
-OP_FAMILY(select_ops, rows);
+OP_FAMILY(layout_select_ops, rows);

@@ -1,6 +1,9 @@
 /* Sequences and optionals. In inference a sequence is abstract if its length is not known; otherwise it
  * holds its items, which may be abstract themselves. */
-#include "ops/layout/common.h"
+#include <inttypes.h>
+
+#include "ops/op.h"
+#include "tensor/take.h"
 
 static Status yield_open_sequence(Op *op, DType dtype) {
     return op_yield(op, 0, value_sequence(op->cx, dtype, NULL, 0));
@@ -8,7 +11,7 @@ static Status yield_open_sequence(Op *op, DType dtype) {
 
 static Status run_sequence_empty(Op *op) {
     DType dtype = DT_F32;
-    TRY(op_dtype_attr(op, "dtype", &dtype));
+    TRY(op_dtype(op, "dtype", TYPES_ALL, &dtype));
     return op_yield(op, 0, value_sequence(op->cx, dtype, (Value *[]){NULL}, 0));
 }
 
@@ -114,7 +117,7 @@ static Status run_split_to_sequence(Op *op) {
         return yield_open_sequence(op, x->dtype);
 
     Shape squeezed = x->shape;
-    TRY(shape_splice(cx, &squeezed, axis, axis + 1, SHAPE_SCALAR));
+    TRY(shape_splice(&squeezed, axis, axis + 1, SHAPE_SCALAR, &cx->err));
     Value **items = ctx_scratch(cx, count, sizeof(Value *));
     NEED(cx, items);
     for (size_t k = 0; k < count; k++) {
@@ -148,7 +151,7 @@ static Status run_concat_from_sequence(Op *op) {
             return op_declare(op, 0, sequence->dtype, SHAPE_UNKNOWN);
         TRY(op_axis(op, "axis", shape.rank + stacks, &axis));
         if (stacks)
-            TRY(shape_splice(op->cx, &shape, axis, axis, SHAPE(1)));
+            TRY(shape_splice(&shape, axis, axis, SHAPE(1), &op->cx->err));
         NEED(op->cx, parts[k] = tensor_reshape(op->cx, sequence->items[k], &shape));
     }
     return op_yield(op, 0, tensor_concat(op->cx, parts, sequence->count, axis));
@@ -189,4 +192,4 @@ static const OpDef rows[] = {
     {"OptionalGetElement", 15, "v:v", 0, run_optional_get_element, NULL, OP_MOVES | OP_ANY_RANK},
 };
 
-OP_FAMILY(sequence_ops, rows);
+OP_FAMILY(layout_sequence_ops, rows);

@@ -1,5 +1,7 @@
 /* Operators that cut, join and repeat tensors. */
-#include "ops/layout/common.h"
+#include <inttypes.h>
+
+#include "ops/op.h"
 
 /* One axis of a Slice. */
 typedef struct Cut {
@@ -37,9 +39,8 @@ static Status read_bounds(Op *op, const char *name, int index, Shape *bounds) {
 
 static Status run_slice(Op *op) {
     Tensor *x = op->in[0];
-    Shape shape = shape_of_unknowns(x->shape.rank), starts, ends, steps;
-    if (op->inferring) /* stands if the axes turn out not to be known */
-        TRY(op_declare(op, 0, x->dtype, &shape));
+    Shape shape = x->shape, starts, ends, steps;
+    TRY(op_declare_open(op, UINT32_MAX));
     Ints list;
     Axes axes;
     TRY(read_bounds(op, "starts", 1, &starts));
@@ -55,7 +56,6 @@ static Status run_slice(Op *op) {
 
     Strides strides;
     int64_t offset = 0;
-    shape = x->shape;
     shape_strides(&shape, strides.of);
     for (int k = 0; k < starts.rank; k++) {
         Cut cut = {starts.dims[k], ends.dims[k], steps.rank ? steps.dims[k] : 1};
@@ -70,8 +70,7 @@ static Status run_slice(Op *op) {
         offset = dim_add(offset, dim_mul(cut.start, *stride));
         *stride = dim_mul(*stride, cut.step);
     }
-    TRY(op_declare(op, 0, x->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, &shape));
     return op_yield(op, 0, tensor_strided(op->cx, x, &shape, offset, &strides));
 }
 
@@ -142,8 +141,7 @@ static Status run_expand(Op *op) {
     Shape shape;
     TRY(op_dims(op, 1, &shape));
     TRY(shape_broadcast(&x->shape, &shape, &shape, &op->cx->err));
-    TRY(op_declare(op, 0, x->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, &shape));
     return op_yield(op, 0, tensor_expand(op->cx, x, &shape));
 }
 
@@ -157,8 +155,7 @@ static Status run_tile(Op *op) {
         return INVALID(op->cx, "repeats has %d values, but the input rank %d", repeats.rank, shape.rank);
     for (int k = 0; k < shape.rank; k++)
         shape.dims[k] = dim_mul(shape.dims[k], repeats.dims[k]);
-    TRY(op_declare(op, 0, x->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, &shape));
     if (shape_product(&shape, 0, shape.rank) == 0)
         return op_yield(op, 0, tensor_new(op->cx, x->dtype, &shape));
     /* An axis at a time, because all at once would need twice the rank. */
@@ -200,8 +197,7 @@ static Status run_trilu(Op *op) {
     int rank = x->shape.rank;
     if (rank < 2)
         return INVALID(op->cx, "the input must have a rank of at least 2");
-    TRY(op_declare(op, 0, x->dtype, &x->shape));
-    TRY(op_begin(op));
+    TRY(op_begin_like_input(op));
     int64_t height = x->shape.dims[rank - 2], width = x->shape.dims[rank - 1], shift = 0, row = 0;
     TRY(op_scalar_int(op, 1, &shift));
     Tensor *y = tensor_zeros(op->cx, x->dtype, &x->shape);
@@ -233,4 +229,4 @@ static const OpDef rows[] = {
     {"Trilu", 14, "Tl?:T", TYPES_ALL, run_trilu, ATTRS(A_INT("upper", 1)), .unaligned = 1},
 };
 
-OP_FAMILY(slice_ops, rows);
+OP_FAMILY(layout_slice_ops, rows);

@@ -1,16 +1,17 @@
 /* Activations, with onnxruntime's fused Gelus. Most kernels are in tensor/activate.c. */
 #include <float.h>
+#include <math.h>
 
-#include "ops/math/common.h"
-
-static double parameter(const Op *op, const char *name) {
-    return op_attr(op, name) ? op_float(op, name) : NAN;
-}
+#include "ops/op.h"
+#include "tensor/activate.h"
+#include "tensor/axes.h"
+#include "tensor/map.h"
 
 /* The row's data names the activation. */
 static Status run_activation(Op *op) {
-    double beta = parameter(op, op_attr(op, "gamma") ? "gamma" : "beta");
-    return op_yield(op, 0, calc_activation(op->cx, op->in[0], op->def->data, parameter(op, "alpha"), beta));
+    double alpha = op_float_or(op, "alpha", NAN);
+    double beta = op_float_or(op, "beta", op_float_or(op, "gamma", NAN));
+    return op_yield(op, 0, calc_activation(op->cx, op->in[0], op->def->data, alpha, beta));
 }
 
 static Status run_gelu(Op *op) {
@@ -21,7 +22,7 @@ static Status run_gelu(Op *op) {
 
 static Status run_biased_gelu(Op *op) {
     Tensor *x = op->in[0];
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
     if (op_input(op, 1))
         x = calc_add(op->cx, tensor_widen(op->cx, x), op->in[1]);
     return op_yield(op, 0, calc_gelu(op->cx, x, strcmp(op->def->name, "FastGelu") == 0));
@@ -29,9 +30,9 @@ static Status run_biased_gelu(Op *op) {
 
 static Status run_clip(Op *op) {
     Tensor *x = op->in[0];
-    TRY(begin_like_input(op));
-    double low = op_attr(op, "min") ? op_float(op, "min") : dtype_info(x->dtype)->lowest;
-    double high = op_attr(op, "max") ? op_float(op, "max") : dtype_info(x->dtype)->highest;
+    TRY(op_begin_like_input(op));
+    double low = op_float_or(op, "min", dtype_info(x->dtype)->lowest);
+    double high = op_float_or(op, "max", dtype_info(x->dtype)->highest);
     TRY(op_scalar(op, 1, &low));
     TRY(op_scalar(op, 2, &high));
     if (dtype_is_float(x->dtype))
@@ -56,7 +57,7 @@ static Status run_prelu(Op *op) {
     return op_yield(op, 0, map_binary(op->cx, KERNEL(prelu_f32, prelu_f64, prelu_i64, prelu_u64), x, slope));
 }
 
-MAP_UNARY(shrink_f64, double, a<-p[0] ? a + p[1] : a> p[0] ? a - p[1] : 0);
+MAP_UNARY(shrink_f64, double, (a < -p[0]) ? a + p[1] : (a > p[0]) ? a - p[1] : 0);
 
 static Status run_shrink(Op *op) {
     const double params[] = {op_float(op, "lambd"), op_float(op, "bias")};
@@ -97,4 +98,4 @@ static const OpDef rows[] = {
      .domain = DOMAIN_MICROSOFT, .data = "Swish"},
 };
 
-OP_FAMILY(activation_ops, rows);
+OP_FAMILY(math_activation_ops, rows);

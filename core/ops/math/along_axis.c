@@ -1,5 +1,9 @@
 /* Operators that work along one axis: the softmax family, ArgMin and ArgMax, and running totals. */
-#include "ops/math/common.h"
+#include <math.h>
+
+#include "ops/op.h"
+#include "tensor/activate.h"
+#include "tensor/axes.h"
 #include "tensor/rows.h"
 
 /* A search for the best element of a row. As in numpy, NaN is better than any number. */
@@ -61,7 +65,7 @@ static Status run_softmax_family(Op *op) {
     Tensor *x = op->in[0];
     int axis = 0;
     TRY(op_axis(op, "axis", x->shape.rank, &axis));
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
     if (op->def->since < 13) {
         x = flatten_from(op->cx, x, axis);
         axis = 1;
@@ -95,7 +99,7 @@ RUNNING_ROW(running_bits, uint64_t);
 
 static Status run_cumulative(Op *op) {
     Tensor *x = op->in[0];
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
     int64_t given = 0;
     int axis = 0;
     TRY(op_scalar_int(op, 1, &given));
@@ -126,4 +130,4 @@ static const OpDef rows[] = {
     {"CumProd", 26, "Ti:T", TYPES_NUMBER, run_cumulative, CUMULATIVE_ATTRS},
 };
 
-OP_FAMILY(along_axis_ops, rows);
+OP_FAMILY(math_along_axis_ops, rows);

@@ -1,5 +1,8 @@
 /* Arithmetic on two or more broadcast tensors. */
-#include "ops/math/common.h"
+#include <math.h>
+
+#include "ops/math/elementwise.h"
+#include "tensor/map.h"
 
 typedef struct Arithmetic {
     Tensor *(*apply)(Ctx *cx, Tensor *a, Tensor *b);
@@ -20,7 +23,7 @@ static Status run_arithmetic(Op *op) {
     Tensor *b = second_operand(op);
     Tensor *y = arithmetic->apply(op->cx, a, b);
     NEED(op->cx, y);
-    if (holds_dimensions(op, a) || holds_dimensions(op, b)) {
+    if (op_holds_symbols(op, a) || op_holds_symbols(op, b)) {
         const double params[] = {arithmetic->neutral, op->def->flags & OP_COMMUTES};
         y = tensor_map(op->cx, KERNEL(.i64 = mend_dimensions), params, DT_I64, (Tensor *[]){a, b, y}, 3);
     }
@@ -112,4 +115,4 @@ static const OpDef rows[] = {
     {"Mod", 10, "TT:T", TYPES_NUMBER, run_mod, ATTRS(A_INT("fmod", 0))},
 };
 
-OP_FAMILY(arithmetic_ops, rows);
+OP_FAMILY(math_arithmetic_ops, rows);

@@ -1,10 +1,13 @@
 /* Changes of dtype. */
+#include "ops/math/cast.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
-#include "ops/math/common.h"
+#include "tensor/minifloat.h"
 
 #define TYPES_CASTABLE (TYPES_REAL | TYPE(DT_STRING))
 
@@ -45,7 +48,7 @@ static bool parse_element(const char *text, Tensor *y, size_t index) {
         errno = 0;
         uint64_t bits = strtoull(text, &end, 10);
         if (end != text && is_blank(end) && errno == 0) {
-            lane_store(LANE_U64, &bits, y->dtype, (char *)y->data + index * dtype_size(y->dtype), 1);
+            lane_store(LANE_U64, &bits, y->dtype, tensor_at(y, index), 1);
             return true;
         }
     }
@@ -90,7 +93,8 @@ Tensor *cast_to_minifloat(const Op *op, Tensor *x, DType dtype) {
     bool saturate = !op_attr(op, "saturate") || op_int(op, "saturate");
     Tensor *y = tensor_new(op->cx, dtype, &x->shape);
     for (size_t k = 0; y && k < y->count; k++)
-        ((uint8_t *)y->data)[k] = minifloat_encode(dtype, round_to_power(tensor_get(x, k), mode), saturate);
+        ((uint8_t *)y->data)[k] =
+            (uint8_t)narrow_float_encode(dtype, round_to_power(tensor_get(x, k), mode), saturate);
     return y;
 }
 
@@ -99,7 +103,7 @@ static Status cast(Op *op, DType dtype) {
     if (x->dtype == dtype)
         return op_yield(op, 0, x);
     TRY(op_declare(op, 0, dtype, &x->shape));
-    if (dtype == DT_UNKNOWN || holds_dimensions(op, x))
+    if (dtype == DT_UNKNOWN || op_holds_symbols(op, x))
         return OK;
     TRY(op_begin(op));
     if (dtype == DT_STRING)
@@ -111,7 +115,7 @@ static Status cast(Op *op, DType dtype) {
 
 static Status run_cast(Op *op) {
     DType dtype = DT_UNKNOWN;
-    TRY(dtype_attr(op, "to", TYPES_CASTABLE, &dtype));
+    TRY(op_dtype(op, "to", TYPES_CASTABLE, &dtype));
     return cast(op, dtype);
 }
 
@@ -122,7 +126,7 @@ static Status run_cast_like(Op *op) {
 static Status run_bit_cast(Op *op) {
     const Tensor *x = op->in[0];
     DType dtype = DT_UNKNOWN;
-    TRY(dtype_attr(op, "to", op->def->types, &dtype));
+    TRY(op_dtype(op, "to", op->def->types, &dtype));
     unsigned bits = dtype_info(dtype)->bits;
     if (bits != dtype_info(x->dtype)->bits)
         return INVALID(op->cx, "%s and %s differ in width", dtype_name(x->dtype), dtype_name(dtype));
@@ -151,4 +155,4 @@ static const OpDef rows[] = {
      .types_u = TYPES_REAL | TYPES_COMPLEX},
 };
 
-OP_FAMILY(cast_ops, rows);
+OP_FAMILY(math_cast_ops, rows);

@@ -1,5 +1,9 @@
 /* Normalisations over channels or chosen axes. Those of transformers are in layer_norm.c. */
-#include "ops/math/common.h"
+#include <math.h>
+
+#include "ops/op.h"
+#include "tensor/axes.h"
+#include "tensor/reduce.h"
 #include "tensor/rows.h"
 
 static Status need_channels(const Op *op) {
@@ -51,7 +55,7 @@ static Status run_batch_norm(Op *op) {
     bool training = op->def->since < 14 ? op_wants(op, 1) : op_int(op, "training_mode");
     for (int k = 1; k <= 4 && training; k++)
         TRY(op_declare(op, k, op->in[3]->dtype, &op->in[3]->shape));
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
 
     bool spatial = !op_attr(op, "spatial") || op_int(op, "spatial");
     Shape shape = {spatial ? 1 : MAX(rank - 1, 1), {1}};
@@ -59,7 +63,7 @@ static Status run_batch_norm(Op *op) {
     TRY(need_parameters(op, 4, &shape));
     Tensor *parts[4];
     for (int k = 0; k < 4; k++)
-        NEED(cx, parts[k] = align_at_axis(cx, as_doubles(cx, op->in[1 + k]), rank > 1, rank));
+        NEED(cx, parts[k] = align_at_axis(cx, tensor_cast(cx, op->in[1 + k], DT_F64), rank > 1, rank));
     Tensor *mean = parts[2];
     Tensor *variance = parts[3];
     if (training)
@@ -89,14 +93,14 @@ static Status normalise_groups(Op *op, int64_t groups, int64_t scales) {
 
 static Status run_instance_norm(Op *op) {
     TRY(need_channels(op));
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
     int64_t channels = op->in[0]->shape.dims[1];
     return normalise_groups(op, channels, channels);
 }
 
 static Status run_group_norm(Op *op) {
     TRY(need_channels(op));
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
     int64_t channels = op->in[0]->shape.dims[1];
     int64_t groups = op_int(op, "num_groups");
     if (groups <= 0 || channels % groups != 0)
@@ -107,15 +111,13 @@ static Status run_group_norm(Op *op) {
 
 static Status run_mean_variance_norm(Op *op) {
     Ctx *cx = op->cx;
-    Ints axes;
-    TRY(op_ints(op, "axes", -1, &axes));
-    uint32_t mask = 0;
-    TRY(axes_mask(cx, &axes, op->in[0]->shape.rank, &mask));
-    TRY(begin_like_input(op));
+    uint32_t axes = 0;
+    TRY(op_reduced_axes(op, -1, &axes));
+    TRY(op_begin_like_input(op));
     Tensor *x = tensor_widen(cx, op->in[0]);
     Tensor *mean = NULL;
     Tensor *variance = NULL;
-    TRY(moments(cx, x, axes.count ? mask : UINT32_MAX, &mean, &variance));
+    TRY(moments(cx, x, axes, &mean, &variance));
     Tensor *deviation = calc_affine(cx, calc_sqrt(cx, variance), 1, 1e-9);
     return op_yield(op, 0, calc_div(cx, calc_sub(cx, x, mean), deviation));
 }
@@ -191,4 +193,4 @@ static const OpDef rows[] = {
            A_REQUIRED("size", ATTR_INT))},
 };
 
-OP_FAMILY(channel_norm_ops, rows);
+OP_FAMILY(math_channel_norm_ops, rows);

@@ -1,5 +1,7 @@
 /* Det, by Gaussian elimination with partial pivoting. */
-#include "ops/math/common.h"
+#include <math.h>
+
+#include "ops/op.h"
 
 /* Swaps the row with the largest entry in this column up to the diagonal. Gives the swap's sign. */
 static double raise_pivot(double *matrix, size_t n, size_t column) {
@@ -57,4 +59,4 @@ static const OpDef rows[] = {
     {"Det", 11, "T:T", TYPES_FLOAT, run_det},
 };
 
-OP_FAMILY(determinant_ops, rows);
+OP_FAMILY(math_determinant_ops, rows);

@@ -1,6 +1,9 @@
 /* Layer and RMS normalisation, and onnxruntime's fusions of them with what comes before. */
-#include "ops/math/common.h"
+#include "ops/op.h"
+#include "tensor/map.h"
 #include "tensor/quantise.h"
+#include "tensor/reduce.h"
+#include "tensor/take.h"
 
 /* The shape of a statistic over `axis` and all after it. */
 static Shape statistic_shape(const Tensor *x, int axis) {
@@ -19,7 +22,7 @@ static Status run_layer_norm(Op *op) {
     Normalise how = {0, op_float(op, "epsilon"), is_rms(op), op->in[1], op_input(op, 2)};
     DType stash = DT_F32;
     TRY(op_axis(op, "axis", x->shape.rank, &how.axis));
-    TRY(dtype_attr(op, "stash_type", TYPES_FLOAT, &stash));
+    TRY(op_dtype(op, "stash_type", TYPES_FLOAT, &stash));
     Shape statistic = statistic_shape(x, how.axis);
     TRY(op_declare(op, 0, how.scale->dtype, &x->shape));
     TRY(op_declare(op, 1, stash, &statistic));
@@ -40,7 +43,7 @@ static Status run_skip_layer_norm(Op *op) {
     TRY(op_declare(op, 1, DT_F32, &statistic));
     TRY(op_declare(op, 2, DT_F32, &statistic));
     TRY(op_declare(op, 3, x->dtype, &x->shape));
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
     Tensor *bias = op_input(op, rms ? 3 : 4);
     Tensor *sum = tensor_reshape(cx, calc_add(cx, tensor_widen(cx, x), op->in[1]), &x->shape);
     if (bias)
@@ -67,41 +70,19 @@ static Tensor *real_values(const Op *op, int index, Tensor *part) {
     return tensor_dequantise(op->cx, part, op->in[index + TO_SCALE], op_input(op, index + TO_ZERO), DT_F32);
 }
 
-static Status copy_rows(Ctx *cx, const Tensor *table, const Tensor *ids, Tensor *rows) {
-    size_t bytes = (size_t)table->shape.dims[1] * dtype_size(table->dtype);
-    for (size_t k = 0; k < ids->count; k++) {
-        int64_t id = tensor_get_int(ids, k);
-        if (id < 0 || id >= table->shape.dims[0])
-            return INVALID(cx, "id %lld is outside a table of %lld rows", (long long)id,
-                           (long long)table->shape.dims[0]);
-        memcpy((char *)rows->data + k * bytes, (const char *)table->data + (size_t)id * bytes, bytes);
-    }
-    return OK;
-}
-
 /* Adds the rows that `ids` choose from the input `index` to `*sum`, which starts as NULL. */
-static Status add_embedding(const Op *op, int index, const Tensor *ids, Tensor **sum) {
-    Ctx *cx = op->cx;
-    const Tensor *table = op->in[index];
-    NEED(cx, ids);
-    if (table->shape.rank != 2 || ids->shape.rank != 2)
-        return INVALID(cx, "input %d and its ids must have rank 2", index);
-    Tensor *rows =
-        tensor_new(cx, table->dtype, SHAPE(ids->shape.dims[0], ids->shape.dims[1], table->shape.dims[1]));
-    NEED(cx, rows);
-    TRY(copy_rows(cx, table, ids, rows));
+static Status add_embedding(const Op *op, int index, Tensor *ids, Tensor **sum) {
+    Tensor *rows = tensor_look_up(op->cx, op->in[index], ids, "id");
+    NEED(op->cx, rows);
     rows = real_values(op, index, rows);
-    NEED(cx, *sum = *sum ? calc_add(cx, *sum, rows) : rows);
+    NEED(op->cx, *sum = *sum ? calc_add(op->cx, *sum, rows) : rows);
     return OK;
 }
 
 static Tensor *position_ids(const Op *op, int64_t length) {
     if (!(op->def->flags & OP_QUANTISED) && op_input(op, POSITION_IDS))
         return op->in[POSITION_IDS];
-    Tensor *ids = tensor_new(op->cx, DT_I64, SHAPE(1, length));
-    for (int64_t k = 0; ids && k < length; k++)
-        ((int64_t *)ids->data)[k] = k;
-    return ids;
+    return tensor_reshape(op->cx, tensor_counting(op->cx, length), SHAPE(1, length));
 }
 
 MAP_UNARY(is_one, int64_t, a == 1);
@@ -162,4 +143,4 @@ static const OpDef rows[] = {
      ATTRS(FUSED_EPSILON), OP_QUANTISED, DOMAIN_MICROSOFT, .unaligned = ALL_INPUTS},
 };
 
-OP_FAMILY(layer_norm_ops, rows);
+OP_FAMILY(math_layer_norm_ops, rows);

@@ -1,5 +1,8 @@
 /* Comparisons, logic, bit operations and Where. */
-#include "ops/math/common.h"
+#include <math.h>
+
+#include "ops/math/elementwise.h"
+#include "tensor/map.h"
 
 #define COMPARISON(name, expression)                                                                         \
     MAP_FLOATS(MAP_BINARY, name, expression);                                                                \
@@ -60,7 +63,7 @@ MAP_BINARY(undecided, int64_t,
 static Status run_equal(Op *op) {
     if (op->in[0]->dtype == DT_STRING)
         return equal_strings(op);
-    if (holds_dimensions(op, op->in[0]) || holds_dimensions(op, op->in[1])) {
+    if (op_holds_symbols(op, op->in[0]) || op_holds_symbols(op, op->in[1])) {
         Tensor *doubts = map_binary(op->cx, KERNEL(.i64 = undecided), op->in[0], op->in[1]);
         NEED(op->cx, doubts);
         for (size_t k = 0; k < doubts->count; k++)
@@ -134,4 +137,4 @@ static const OpDef rows[] = {
     {"Where", 9, "bTT:T", TYPES_ALL, run_where, .unaligned = ALL_INPUTS, .symbolic = ALL_INPUTS},
 };
 
-OP_FAMILY(logic_ops, rows);
+OP_FAMILY(math_logic_ops, rows);

@@ -1,5 +1,6 @@
 /* Classification losses. */
-#include "ops/math/common.h"
+#include "ops/op.h"
+#include "tensor/activate.h"
 
 enum { LOSS_NONE, LOSS_SUM, LOSS_MEAN };
 
@@ -69,4 +70,4 @@ static const OpDef rows[] = {
     {"SoftmaxCrossEntropyLoss", 12, "TiT?:TT?", TYPES_FLOAT, run_cross_entropy, LOSS_ATTRS},
 };
 
-OP_FAMILY(loss_ops, rows);
+OP_FAMILY(math_loss_ops, rows);

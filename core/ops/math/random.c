@@ -1,6 +1,7 @@
 /* Random operators and Dropout. The numbers are our own, and no other runtime's. */
 #include "base/rng.h"
-#include "ops/math/common.h"
+#include "ops/op.h"
+#include "tensor/activate.h"
 
 static Rng node_rng(const Op *op) {
     const Attr *seed = op_attr(op, "seed");
@@ -18,7 +19,7 @@ static Status random_output(Op *op, DTypes allowed, Tensor **y) {
     TRY(op_ints(op, "shape", -1, &dims));
     for (size_t k = 0; k < dims.count; k++)
         TRY(shape_push(&shape, dims.items[k], &op->cx->err));
-    TRY(dtype_attr(op, "dtype", allowed, &dtype));
+    TRY(op_dtype(op, "dtype", allowed, &dtype));
     if (!dtype_in(dtype, allowed))
         return INVALID(op->cx, "it cannot give %s: set its dtype", dtype_name(dtype));
     return op_output(op, dtype, &shape, y);
@@ -62,9 +63,9 @@ static Status run_multinomial(Op *op) {
     DType dtype = DT_I32;
     int64_t samples = op_int(op, "sample_size");
     Tensor *y = NULL;
-    TRY(dtype_attr(op, "dtype", TYPES_INDEX, &dtype));
+    TRY(op_dtype(op, "dtype", TYPES_INDEX, &dtype));
     TRY(op_output(op, dtype, SHAPE(shape->dims[0], samples), &y));
-    const Tensor *chances = calc_softmax(op->cx, as_doubles(op->cx, op->in[0]), 1, false);
+    const Tensor *chances = calc_softmax(op->cx, tensor_cast(op->cx, op->in[0], DT_F64), 1, false);
     NEED(op->cx, chances);
     Rng rng = node_rng(op);
     size_t classes = (size_t)shape->dims[1];
@@ -83,7 +84,7 @@ static Status run_dropout(Op *op) {
     Ctx *cx = op->cx;
     Tensor *x = op->in[0];
     TRY(op_declare(op, 1, op->def->since < 10 ? x->dtype : DT_BOOL, &x->shape));
-    TRY(begin_like_input(op));
+    TRY(op_begin_like_input(op));
     double ratio = 0.5;
     double training = 0;
     TRY(op_scalar(op, 1, &ratio));
@@ -126,4 +127,4 @@ static const OpDef rows[] = {
      ATTRS(A_OPTIONAL("seed", ATTR_INT)), OP_MOVES},
 };
 
-OP_FAMILY(random_ops, rows);
+OP_FAMILY(math_random_ops, rows);

@@ -1,5 +1,10 @@
 /* The Reduce operators. */
-#include "ops/math/common.h"
+#include <math.h>
+
+#include "ops/op.h"
+#include "tensor/activate.h"
+#include "tensor/map.h"
+#include "tensor/reduce.h"
 
 /* after(reduce(before(x))); either function may be NULL. */
 typedef struct Reducer {
@@ -12,35 +17,23 @@ static Tensor *squares(Ctx *cx, Tensor *x) {
     return calc_mul(cx, x, x);
 }
 
-MAP_FLOATS(MAP_UNARY, magnitude, a < 0 ? -a : a);
-MAP_UNARY(magnitude_i64, int64_t, a < 0 ? 0 - (uint64_t)a : (uint64_t)a);
-MAP_UNARY(magnitude_u64, uint64_t, a);
-
-static Tensor *magnitudes(Ctx *cx, Tensor *x) {
-    return map_unary(cx, KERNEL(magnitude_f32, magnitude_f64, magnitude_i64, magnitude_u64), NULL, x);
-}
-
 /* Declares the output, begins, and gives the axes. */
 static Status begin_reduction(Op *op, uint32_t *mask) {
     Tensor *x = op->in[0];
     bool keep_dims = op_int(op, "keepdims");
     const Tensor *given = op_input(op, 1);
-    Ints axes = {0};
+
     if (given && value_is_abstract(given) && keep_dims) {
         Shape vague = x->shape;
         for (int k = 0; k < vague.rank; k++)
             vague.dims[k] = vague.dims[k] == 1 ? 1 : DIM_UNKNOWN;
         TRY(op_declare(op, 0, x->dtype, &vague));
     }
-    TRY(op_ints(op, "axes", 1, &axes));
-    TRY(axes_mask(op->cx, &axes, x->shape.rank, mask));
-    if (axes.count == 0 && !op_int(op, "noop_with_empty_axes"))
-        *mask = UINT32_MAX;
+    TRY(op_reduced_axes(op, 1, mask));
     Tensor *y =
         tensor_reduce(op->cx, tensor_abstract(op->cx, x->dtype, &x->shape), REDUCE_SUM, *mask, keep_dims);
     NEED(op->cx, y);
-    TRY(op_declare(op, 0, x->dtype, &y->shape));
-    return op_begin(op);
+    return op_begin_as(op, x->dtype, &y->shape);
 }
 
 static Status run_reduce(Op *op) {
@@ -50,7 +43,7 @@ static Status run_reduce(Op *op) {
     TRY(begin_reduction(op, &axes));
     Tensor *x = op->in[0];
     if (reducer->before || reducer->after)
-        x = reducer->after && !dtype_is_float(x->dtype) ? as_doubles(cx, x) : tensor_widen(cx, x);
+        x = reducer->after && !dtype_is_float(x->dtype) ? tensor_cast(cx, x, DT_F64) : tensor_widen(cx, x);
     if (reducer->before)
         x = reducer->before(cx, x);
     Tensor *y = tensor_reduce(cx, x, reducer->reduction, axes, true);
@@ -63,7 +56,8 @@ static Status run_log_sum_exp(Op *op) {
     Ctx *cx = op->cx;
     uint32_t axes = 0;
     TRY(begin_reduction(op, &axes));
-    Tensor *x = dtype_is_float(op->in[0]->dtype) ? tensor_widen(cx, op->in[0]) : as_doubles(cx, op->in[0]);
+    Tensor *x =
+        dtype_is_float(op->in[0]->dtype) ? tensor_widen(cx, op->in[0]) : tensor_cast(cx, op->in[0], DT_F64);
     Tensor *largest = tensor_reduce(cx, x, REDUCE_MAX, axes, true);
     Tensor *shift = map_unary(cx, KERNEL(finite_or_zero_f32, finite_or_zero_f64), NULL, largest);
     Tensor *sum = tensor_reduce(cx, calc_exp(cx, calc_sub(cx, x, shift)), REDUCE_SUM, axes, true);
@@ -85,11 +79,11 @@ static const OpDef rows[] = {
     REDUCE("ReduceProd", 18, TYPES_NUMBER, REDUCE_PRODUCT),
     REDUCE("ReduceMin", 18, TYPES_NUMBER | TYPE(DT_BOOL), REDUCE_MIN),
     REDUCE("ReduceMax", 18, TYPES_NUMBER | TYPE(DT_BOOL), REDUCE_MAX),
-    REDUCE("ReduceL1", 18, TYPES_NUMBER, REDUCE_SUM, magnitudes),
+    REDUCE("ReduceL1", 18, TYPES_NUMBER, REDUCE_SUM, calc_abs),
     REDUCE("ReduceL2", 18, TYPES_NUMBER, REDUCE_SUM, squares, calc_sqrt),
     REDUCE("ReduceSumSquare", 18, TYPES_NUMBER, REDUCE_SUM, squares),
     REDUCE("ReduceLogSum", 18, TYPES_NUMBER, REDUCE_SUM, NULL, calc_log),
     REDUCE_ROWS("ReduceLogSumExp", 18, TYPES_NUMBER, run_log_sum_exp, NULL),
 };
 
-OP_FAMILY(reduction_ops, rows);
+OP_FAMILY(math_reduction_ops, rows);

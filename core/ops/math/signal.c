@@ -1,7 +1,9 @@
 /* Fourier transforms, windows and mel filters. A signal's last axis holds a real part, or a real and an
  * imaginary one. */
-#include "ops/math/common.h"
+#include <math.h>
+
 #include "ops/math/fft.h"
+#include "ops/op.h"
 
 /* A positive scalar input. `*value` is left as it is if that is omitted, and is unknown if that is. */
 static Status positive_input(const Op *op, int index, const char *name, int64_t *value) {
@@ -87,10 +89,9 @@ static Status run_dft(Op *op) {
     TRY(positive_input(op, 1, "the length", &length));
     shape.dims[axis] = onesided && !to_real ? one_side(length) : length;
     shape.dims[shape.rank - 1] = to_real ? 1 : 2;
-    TRY(op_declare(op, 0, op->in[0]->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, op->in[0]->dtype, &shape));
 
-    const Tensor *x = as_doubles(cx, op->in[0]);
+    const Tensor *x = tensor_cast(cx, op->in[0], DT_F64);
     Tensor *y = tensor_new(cx, DT_F64, &shape);
     NEED(cx, x && y);
     if (y->count > 0)
@@ -99,8 +100,8 @@ static Status run_dft(Op *op) {
 }
 
 static Status transform_frames(const Op *op, size_t step, size_t length, Tensor *y) {
-    const Tensor *x = as_doubles(op->cx, op->in[0]);
-    const Tensor *window = op_input(op, 2) ? as_doubles(op->cx, op->in[2]) : NULL;
+    const Tensor *x = tensor_cast(op->cx, op->in[0], DT_F64);
+    const Tensor *window = op_input(op, 2) ? tensor_cast(op->cx, op->in[2], DT_F64) : NULL;
     NEED(op->cx, x && (window || !op_input(op, 2)));
     Fft fft;
     TRY(fft_plan(op->cx, length, &fft));
@@ -138,8 +139,7 @@ static Status run_stft(Op *op) {
     int64_t frames = known && dim_known(step) ? (samples - length) / step + 1 : DIM_UNKNOWN;
     const Shape *shape =
         SHAPE(x->shape.dims[0], frames, op_int(op, "onesided") ? one_side(length) : length, 2);
-    TRY(op_declare(op, 0, x->dtype, shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, shape));
     Tensor *y = tensor_new(cx, DT_F64, shape);
     NEED(cx, y);
     if (y->count > 0)
@@ -152,7 +152,7 @@ static Status run_window(Op *op) {
     const double *weights = op->def->data;
     DType dtype = DT_F32;
     int64_t size = DIM_UNKNOWN;
-    TRY(dtype_attr(op, "output_datatype", TYPES_NUMBER, &dtype));
+    TRY(op_dtype(op, "output_datatype", TYPES_NUMBER, &dtype));
     if (!value_is_abstract(op->in[0]))
         TRY(op_scalar_int(op, 0, &size));
     Tensor *y = NULL;
@@ -192,7 +192,7 @@ static Status run_mel_matrix(Op *op) {
     DType dtype = DT_F32;
     int64_t mels = 0;
     MelScale scale = {0};
-    TRY(dtype_attr(op, "output_datatype", TYPES_NUMBER, &dtype));
+    TRY(op_dtype(op, "output_datatype", TYPES_NUMBER, &dtype));
     TRY(positive_input(op, 0, "the number of mel bins", &mels));
     TRY(positive_input(op, 1, "the transform's length", &scale.length));
     TRY(positive_input(op, 2, "the sample rate", &scale.rate));
@@ -236,4 +236,4 @@ static const OpDef rows[] = {
     {"MelWeightMatrix", 17, "iiiff:n", 0, run_mel_matrix, ATTRS(OUTPUT_DATATYPE)},
 };
 
-OP_FAMILY(signal_ops, rows);
+OP_FAMILY(math_signal_ops, rows);

@@ -1,15 +1,15 @@
 /* Functions of one element, other than activations. */
-#include "ops/math/common.h"
+#include <math.h>
+
+#include "ops/math/elementwise.h"
+#include "tensor/activate.h"
+#include "tensor/map.h"
 
 static Status run_function(Op *op) {
     Tensor *(*const *function)(Ctx *, Tensor *) = op->def->data;
     return op_yield(op, 0, (*function)(op->cx, op->in[0]));
 }
 
-VECTORISED MAP_UNARY(abs_f32, float, fabsf(a));
-MAP_UNARY(abs_f64, double, fabs(a));
-MAP_UNARY(abs_i64, int64_t, a < 0 ? 0 - (uint64_t)a : (uint64_t)a);
-MAP_UNARY(abs_u64, uint64_t, a);
 MAP_FLOATS(MAP_UNARY, neg, -a);
 MAP_UNARY(neg_bits, uint64_t, 0 - a);
 MAP_FLOATS(MAP_UNARY, reciprocal, 1 / a);
@@ -40,7 +40,7 @@ FROM_LIBM(atanh);
 // clang-format on
 
 static const OpDef rows[] = {
-    UNARY("Abs", 1, TYPES_NUMBER, abs_f32, abs_f64, abs_i64, abs_u64),
+    FUNCTION("Abs", 1, TYPES_NUMBER, calc_abs),
     UNARY("Neg", 1, TYPES_FLOAT | TYPES_SIGNED, neg_f32, neg_f64, neg_bits),
     UNARY("Sign", 9, TYPES_NUMBER, .f64 = sign_f64),
     UNARY("Reciprocal", 1, TYPES_FLOAT, reciprocal_f32, reciprocal_f64),
@@ -64,4 +64,4 @@ static const OpDef rows[] = {
     FUNCTION("Erf", 9, TYPES_NUMBER, calc_erf),
 };
 
-OP_FAMILY(unary_ops, rows);
+OP_FAMILY(math_unary_ops, rows);

@@ -4,7 +4,10 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "ops/expect.h"
+#include "ops/nn/sliding.h"
 #include "tensor/activate.h"
+#include "tensor/axes.h"
 #include "tensor/gemm.h"
 
 /* Each block of outputs packs the filters again, so blocks must stay wide; but their columns should stay
@@ -24,10 +27,6 @@ typedef struct ConvJob {
     char *scratch;
     size_t scratch_bytes; /* for each thread */
 } ConvJob;
-
-static size_t divide_up(size_t a, size_t b) {
-    return (a + b - 1) / b;
-}
 
 static ConvJob job_start(const Window *window, int64_t groups, Tensor *x, Tensor *w, Tensor *bias,
                          Tensor *y) {
@@ -127,7 +126,7 @@ static Status convolve(Ctx *cx, ConvJob *job) {
 /* With no input to read, only the bias is left. */
 static Tensor *bias_alone(Ctx *cx, Tensor *bias, DType dtype, const Shape *shape) {
     Tensor *zeros = tensor_zeros(cx, dtype, shape);
-    return bias ? calc_add(cx, zeros, along_channels(cx, bias, shape->rank)) : zeros;
+    return bias ? calc_add(cx, zeros, align_at_axis(cx, bias, 1, shape->rank)) : zeros;
 }
 
 Tensor *conv_run(Ctx *cx, Conv *conv, Tensor *x, Tensor *w, Tensor *bias) {
@@ -157,13 +156,7 @@ Tensor *conv_run(Ctx *cx, Conv *conv, Tensor *x, Tensor *w, Tensor *bias) {
     if (!conv->exact)
         return y;
     y = tensor_cast(cx, y, DT_I32);
-    return bias ? calc_add(cx, y, along_channels(cx, bias, conv->shape.rank)) : y;
-}
-
-static Status check_groups(Ctx *cx, const char *what, int64_t count, int64_t groups) {
-    if (dim_known(count) && count % groups)
-        return INVALID(cx, "%" PRId64 " %s cannot be split into %" PRId64 " groups", count, what, groups);
-    return OK;
+    return bias ? calc_add(cx, y, align_at_axis(cx, bias, 1, conv->shape.rank)) : y;
 }
 
 static Status check_channels(Ctx *cx, int64_t channels, int64_t expected) {
@@ -178,8 +171,8 @@ Status conv_read(const Op *op, const Tensor *x, const Tensor *w, const Tensor *b
     TRY(op_count(op, "group", 1, &conv->groups));
     TRY(window_read(op, &x->shape, &w->shape, &conv->window));
     TRY(check_channels(op->cx, x->shape.dims[1], dim_mul(w->shape.dims[1], conv->groups)));
-    TRY(check_groups(op->cx, "channels", x->shape.dims[1], conv->groups));
-    TRY(check_groups(op->cx, "filters", w->shape.dims[0], conv->groups));
+    TRY(expect_groups(op->cx, "channels", x->shape.dims[1], conv->groups));
+    TRY(expect_groups(op->cx, "filters", w->shape.dims[0], conv->groups));
     conv->shape = window_output_shape(&conv->window, x->shape.dims[0], w->shape.dims[0]);
     return expect_shape(op->cx, bias, "the bias", SHAPE(w->shape.dims[0]));
 }
@@ -191,8 +184,7 @@ static Status run_conv(Op *op) {
     Conv conv;
     TRY(conv_read(op, x, w, bias, &conv));
     TRY(expect_shape(cx, addend, "Z", &conv.shape));
-    TRY(op_declare(op, 0, x->dtype, &conv.shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, &conv.shape));
     Tensor *y = conv_run(cx, &conv, x, w, bias);
     if (addend)
         y = calc_add(cx, y, addend);
@@ -233,11 +225,10 @@ static Status run_conv_transpose(Op *op) {
     TRY(op_count(op, "group", 1, &groups));
     TRY(window_read_transposed(op, &x->shape, &w->shape, &window));
     TRY(check_channels(cx, x->shape.dims[1], w->shape.dims[0]));
-    TRY(check_groups(cx, "channels", x->shape.dims[1], groups));
+    TRY(expect_groups(cx, "channels", x->shape.dims[1], groups));
     Shape shape = window_input_shape(&window, x->shape.dims[0], dim_mul(w->shape.dims[1], groups));
     TRY(expect_shape(cx, bias, "the bias", SHAPE(shape.dims[1])));
-    TRY(op_declare(op, 0, x->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, &shape));
 
     NEED(cx, x = tensor_widen(cx, x));
     NEED(cx, w = tensor_cast(cx, w, x->dtype));
@@ -282,8 +273,7 @@ static Status run_col2im(Op *op) {
     TRY(expect_shape(cx, x, "the input",
                      SHAPE(ANY, dim_mul(channels, taps), shape_product(&blocks, 0, blocks.rank))));
     Shape shape = window_input_shape(&window, x->shape.dims[0], channels);
-    TRY(op_declare(op, 0, x->dtype, &shape));
-    TRY(op_begin(op));
+    TRY(op_begin_as(op, x->dtype, &shape));
 
     Lane lane = dtype_info(x->dtype)->lane == LANE_F32 ? LANE_F32 : LANE_F64;
     Tensor *y = tensor_zeros(cx, lane_dtype(lane), &shape);
@@ -341,4 +331,4 @@ static const OpDef rows[] = {
      ATTRS(A_STRING("activation", "none"))},
 };
 
-OP_FAMILY(conv_ops, rows);
+OP_FAMILY(nn_conv_ops, rows);

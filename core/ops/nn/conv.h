@@ -1,7 +1,7 @@
 /* The convolution core, which the float, fused and quantised operators share. */
 #pragma once
 
-#include "ops/nn/shapes.h"
+#include "ops/nn/sliding.h"
 
 #define CONV_ATTRS                                                                                           \
     WINDOW_ATTRS, A_FILLED("dilations", 1), A_INT("group", 1), A_IMPLIED("kernel_shape", ATTR_INTS)

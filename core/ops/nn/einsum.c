@@ -3,9 +3,7 @@
 #include "ops/op.h"
 
 static Status run_einsum(Op *op) {
-    for (int k = 0; k < op->in_count; k++)
-        if (!op->in[k])
-            return INVALID(op->cx, "operand %d is missing", k);
+
     Tensor *result = NULL;
     TRY(einsum_compute(op->cx, op_attr(op, "equation")->s, op->in, op->in_count, &result));
     return op_yield(op, 0, result);
@@ -16,4 +14,4 @@ static const OpDef rows[] = {
      .unaligned = ALL_INPUTS},
 };
 
-OP_FAMILY(einsum_ops, rows);
+OP_FAMILY(nn_einsum_ops, rows);

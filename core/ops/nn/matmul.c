@@ -1,7 +1,7 @@
 /* Matrix products of floats and of plain integers. */
 #include <math.h>
 
-#include "ops/nn/shapes.h"
+#include "ops/expect.h"
 #include "tensor/activate.h"
 #include "tensor/gemm.h"
 
@@ -74,4 +74,4 @@ static const OpDef rows[] = {
      .unaligned = BOTH_MATRICES},
 };
 
-OP_FAMILY(matmul_ops, rows);
+OP_FAMILY(nn_matmul_ops, rows);

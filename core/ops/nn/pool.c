@@ -2,10 +2,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "ops/nn/quantised.h"
-#include "ops/nn/shapes.h"
+#include "ops/expect.h"
+#include "ops/nn/sliding.h"
+#include "ops/quantised/qlinear.h"
+#include "tensor/axes.h"
 #include "tensor/map.h"
-#include "tensor/quantise.h"
 #include "tensor/reduce.h"
 
 enum { TASK_ELEMENTS = 1 << 16 };
@@ -55,7 +56,7 @@ static Tensor *pool(Ctx *cx, Window *window, Tensor *x, bool max) {
                    max ? lowest : 0,
                    y->count / window->outputs,
                    MAX(1, TASK_ELEMENTS / (window->outputs * window->taps))};
-    pool_run(cx->pool, (job.planes + job.per_task - 1) / job.per_task, pool_task, &job);
+    pool_run(cx->pool, divide_up(job.planes, job.per_task), pool_task, &job);
     return y;
 }
 
@@ -147,10 +148,10 @@ static Status run_average_pool(Op *op) {
     return op_yield(op, 0, average_pool(op, &window, op->in[0]));
 }
 
-MAP_UNARY(power_f64, double, pow(fabs(a), p[0]))
+MAP_UNARY(power_f64, double, pow(fabs(a), p[0]));
 
 static Tensor *magnitude_power(Ctx *cx, Tensor *x, double exponent) {
-    return tensor_map(cx, &(MapKernel){.f64 = power_f64}, &exponent, DT_F64, &x, 1);
+    return tensor_map(cx, KERNEL(.f64 = power_f64), &exponent, DT_F64, &x, 1);
 }
 
 /* It was a float in opset 1. */
@@ -203,15 +204,11 @@ static Tensor *average_any(const Op *op, Tensor *x) {
 
 static Status run_qlinear_average_pool(Op *op) {
     Ctx *cx = op->cx;
-    Quantised x = op_quantised(op, 0), y = {NULL, op->in[3], op_input(op, 4)};
     bool channels_last = op_int(op, "channels_last");
-    TRY(expect_per_tensor(cx, &x, "X"));
-    TRY(expect_per_tensor(cx, &y, "Y"));
-    TRY(expect_rank(cx, x.values, "X", 3, MAX_RANK));
-    Tensor *real = tensor_dequantise(cx, x.values, x.scale, x.zero, DT_F32);
-    real = average_any(op, channels_last ? channels_to_front(cx, real) : real);
-    real = channels_last ? channels_to_back(cx, real) : real;
-    return op_yield(op, 0, tensor_quantise(cx, real, y.scale, y.zero, x.values->dtype));
+    TRY(expect_rank(cx, op->in[0], "X", 3, MAX_RANK));
+    Tensor *x = qlinear_input(op, 0);
+    Tensor *y = average_any(op, channels_last ? channels_to_front(cx, x) : x);
+    return qlinear_yield(op, channels_last ? channels_to_back(cx, y) : y, 3);
 }
 
 static Status read_unpooled_shape(const Op *op, const Shape *natural, Shape *shape) {
@@ -255,8 +252,8 @@ static Status run_max_unpool(Op *op) {
     return OK;
 }
 
-#define KERNEL A_REQUIRED("kernel_shape", ATTR_INTS)
-#define POOL_ATTRS WINDOW_ATTRS, KERNEL, A_INT("ceil_mode", 0), A_FILLED("dilations", 1)
+#define KERNEL_SHAPE A_REQUIRED("kernel_shape", ATTR_INTS)
+#define POOL_ATTRS WINDOW_ATTRS, KERNEL_SHAPE, A_INT("ceil_mode", 0), A_FILLED("dilations", 1)
 
 /* Later opsets only added attributes whose defaults keep the old meaning, so one row serves them all. */
 static const OpDef rows[] = {
@@ -264,14 +261,14 @@ static const OpDef rows[] = {
      ATTRS(POOL_ATTRS, A_INT("storage_order", 0))},
     {"AveragePool", 1, "T:T", TYPES_FLOAT, run_average_pool,
      ATTRS(POOL_ATTRS, A_INT("count_include_pad", 0))},
-    {"LpPool", 1, "T:T", TYPES_FLOAT, run_lp_pool, ATTRS(WINDOW_ATTRS, KERNEL, A_FLOAT("p", 2))},
+    {"LpPool", 1, "T:T", TYPES_FLOAT, run_lp_pool, ATTRS(WINDOW_ATTRS, KERNEL_SHAPE, A_FLOAT("p", 2))},
     {"LpPool", 2, "T:T", TYPES_FLOAT, run_lp_pool, ATTRS(POOL_ATTRS, A_INT("p", 2))},
     {"GlobalAveragePool", 1, "T:T", TYPES_FLOAT, run_global_average_pool},
     {"GlobalMaxPool", 1, "T:T", TYPES_FLOAT, run_global_max_pool},
     {"GlobalLpPool", 1, "T:T", TYPES_FLOAT, run_global_lp_pool, ATTRS(A_FLOAT("p", 2))},
     {"GlobalLpPool", 2, "T:T", TYPES_FLOAT, run_global_lp_pool, ATTRS(A_INT("p", 2))},
     {"MaxUnpool", 9, "Tll?:T", TYPES_FLOAT, run_max_unpool,
-     ATTRS(KERNEL, A_FILLED("pads", 0), A_FILLED("strides", 1))},
+     ATTRS(KERNEL_SHAPE, A_FILLED("pads", 0), A_FILLED("strides", 1))},
     {"NhwcMaxPool", 1, "T:T", TYPES_BYTE, run_nhwc_max_pool, ATTRS(POOL_ATTRS), .domain = DOMAIN_MICROSOFT},
     {"QLinearAveragePool", 1, "TrT?rT?:T", TYPES_BYTE, run_qlinear_average_pool,
      ATTRS(POOL_ATTRS, A_INT("count_include_pad", 0), A_INT("channels_last", 0)), OP_QUANTISED,
@@ -280,4 +277,4 @@ static const OpDef rows[] = {
      ATTRS(A_INT("channels_last", 0)), OP_QUANTISED, DOMAIN_MICROSOFT},
 };
 
-OP_FAMILY(pool_ops, rows);
+OP_FAMILY(nn_pool_ops, rows);

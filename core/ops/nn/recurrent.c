@@ -2,10 +2,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "ops/nn/quantised.h"
-#include "ops/nn/shapes.h"
+#include "ops/expect.h"
+#include "ops/quantised/product.h"
 #include "tensor/activate.h"
 #include "tensor/gemm.h"
+#include "tensor/quantise.h"
 
 enum { IN_X, IN_W, IN_R, IN_B, IN_LENGTHS, IN_H, IN_C, IN_P, IN_W_SCALE, IN_W_ZERO, IN_R_SCALE, IN_R_ZERO };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
@@ -42,7 +43,7 @@ static Tensor *project(Ctx *cx, Tensor *x, const Quantised *weights) {
     Quantised input;
     if (!weights->scale)
         return tensor_matmul(cx, x, weights->values, false, true);
-    return x && quantise_dynamically(cx, x, &input) == OK ? quantised_matmul(cx, input, *weights) : NULL;
+    return tensor_quantise_dynamic(cx, x, &input) == OK ? quantised_matmul(cx, input, *weights) : NULL;
 }
 
 /* `count` gates, from `first` on, of a tensor whose last axis holds them all. */
@@ -180,7 +181,7 @@ static Status recurrence_read(Recurrence *r) {
     r->hidden = op->in[IN_R]->shape.dims[op_input(op, IN_W_SCALE) ? 1 : 2];
     if (op_attr(op, "hidden_size"))
         TRY(op_count(op, "hidden_size", 1, &r->hidden));
-    if (r->hidden == 0 || r->hidden > WINDOW_LIMIT)
+    if (r->hidden == 0 || r->hidden > SAFE_SIZE)
         return INVALID(cx, "the hidden size cannot be %" PRId64, r->hidden);
 
     Shape state = state_shape(r);
@@ -341,4 +342,4 @@ static const OpDef rows[] = {
      ATTRS(CELL_ATTRS, A_INT("input_forget", 0)), OP_QUANTISED, DOMAIN_MICROSOFT, &lstm},
 };
 
-OP_FAMILY(recurrent_ops, rows);
+OP_FAMILY(nn_recurrent_ops, rows);

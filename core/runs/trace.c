@@ -6,7 +6,7 @@
 typedef struct Saver {
     Run *run;
     ZipWriter *zip;
-    Table saved;
+    Table saved; /* by name: whether it is a part of another value */
 } Saver;
 
 static void saver_close(Saver *saver) {
@@ -15,29 +15,29 @@ static void saver_close(Saver *saver) {
 }
 
 /* An .npz holds only tensors, so the parts of other values are saved as NAME.0, NAME.1 and so on. */
-static Status save_value(Saver *saver, const char *name, Value *value) {
+static Status save_value(Saver *saver, const char *name, Value *value, bool is_part) {
     Ctx *cx = saver->run->cx;
     CTX_SCOPE(cx);
     NEED(cx, name);
+    int saved = table_get_name(&saver->saved, name);
+    if (saved == 0 && !is_part)
+        return OK; /* a result that is also an output */
+    if (saved >= 0)
+        return INVALID(cx, "'%s' names both a result and a part of another, so both cannot be saved", name);
+    TRY(table_set_name(&saver->saved, name, is_part, &cx->err));
     if (value->kind == VALUE_TENSOR)
         return npz_add(cx, saver->zip, name, value);
     size_t parts = value->kind == VALUE_MAP ? 2 : value->kind == VALUE_SEQUENCE ? value->count : 0;
     for (size_t k = 0; k < parts; k++)
-        TRY(save_value(saver, ctx_printf(cx, "%s.%zu", name, k), value->items[k]));
+        TRY(save_value(saver, ctx_printf(cx, "%s.%zu", name, k), value->items[k], true));
     return OK;
 }
 
 static Status save_side(void *observer, const Side *side, Value *value) {
     Saver *saver = observer;
-    Ctx *cx = saver->run->cx;
     if (side->kind != ROW_OUTPUT && !(side->kind == ROW_RESULT && saver->run->options->all))
         return OK;
-    const char *name = path_join(cx, side->path, side->name);
-    NEED(cx, name);
-    if (table_get_name(&saver->saved, name) >= 0)
-        return OK;
-    TRY(table_set_name(&saver->saved, name, 0, &cx->err));
-    return save_value(saver, name, value);
+    return save_value(saver, path_join(saver->run->cx, side->path, side->name), value, false);
 }
 
 Status run_trace(Run *run) {

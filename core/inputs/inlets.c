@@ -5,8 +5,6 @@
 
 #include "inputs/samples.h"
 
-enum { UNPAIRED = -1, KEPT_APART = -2 };
-
 typedef struct Pairer {
     Run *run;
     DataRole role;
@@ -126,12 +124,7 @@ static Status pairer_run(Pairer *pairer, Run *run, DataRole role, const Plan *co
     VEC_EACH (wish, wishes)
         TRY(pair_as_told(pairer, *wish));
     TRY(pair_by_name(pairer));
-    TRY(pair_by_position(pairer));
-    for (int side = 0; side < SIDES; side++)
-        for (int i = 0; i < pairer->counts[side]; i++)
-            if (pairer->partners[side][i] == KEPT_APART)
-                pairer->partners[side][i] = UNPAIRED;
-    return OK;
+    return pair_by_position(pairer);
 }
 
 Status outputs_pair(Run *run, const Plan *baseline, const Plan *candidate, const int **pairs) {
@@ -152,7 +145,7 @@ Status inlets_pair(Run *run, const Plan *baseline, const Plan *candidate, Inlets
     NEED(cx, items && ports);
     for (int b = 0; b < pairer.counts[BASELINE]; b++, inlets->count++) {
         int c = pairer.partners[BASELINE][b];
-        items[b] = (Inlet){{b, c}};
+        items[b] = (Inlet){{b, MAX(c, -1)}};
         ports[b] = pairer.ports[BASELINE][b];
         ports[b].alias = c >= 0 ? pairer.ports[CANDIDATE][c].name : NULL;
     }

@@ -13,13 +13,17 @@ typedef struct Sample {
 typedef struct Samples {
     const Sample *items; /* at least one */
     int count;
-    const int *input_pairs; /* for each candidate input, the baseline's or -1; NULL without a baseline */
+    const int *input_pairs; /* for each candidate input, the baseline's; negative for none; NULL without a
+                               baseline */
 } Samples;
 
 /* `baseline` is NULL in a run of one model. Records what was used under the report's "inputs", and
  * warns of conversions and of pairing by position. */
 MUST_USE Status samples_prepare(Run *run, const Plan *baseline, const Plan *candidate, Samples *samples);
 
-/* For each baseline output, the candidate's or -1: as the user says, then by name, then by
- * position, with a warning. */
+/* In place of a partner: none was found, or the user asked for none. */
+enum { UNPAIRED = -1, KEPT_APART = -2 };
+
+/* For each baseline output, the candidate's: as the user says, then by name, then by position, with a
+ * warning. */
 MUST_USE Status outputs_pair(Run *run, const Plan *baseline, const Plan *candidate, const int **pairs);

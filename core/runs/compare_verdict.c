@@ -1,10 +1,12 @@
 /* A compare run's outputs, verdict and summary, over all its samples. */
+#include <math.h>
+
 #include "runs/compare.h"
 
 typedef struct Tally {
-    int compared, failed, missing;
+    int compared, failed, missing, left_out;
     bool identical;
-    const char *first_failed;
+    const char *first_failed, *first_missing;
     Outcome first_outcome;
     double largest; /* difference among the outputs */
 } Tally;
@@ -22,15 +24,24 @@ static const Attempt *worst_attempt(const Compare *compare, int output) {
     return worst;
 }
 
+static Status report_missing(Run *run, const char *name, Tally *tally) {
+    Judgement judgement = {OUTCOME_NOT_SUPPORT, .least_atol = INFINITY, .least_tolerance = INFINITY};
+    NEED(run->cx, judgement.message = ctx_printf(
+                      run->cx, "the candidate has no such output; pair-output %s= leaves it out", name));
+    if (!tally->missing++)
+        tally->first_missing = name;
+    return json_push(json_object_get(run->report.head, "outputs"), judgement_json(name, &judgement),
+                     &run->cx->err);
+}
+
 static Status report_output(Compare *compare, int output, Tally *tally) {
     Run *run = compare->run;
     Error *err = &run->cx->err;
     const char *name = compare->baseline->outputs[output].info->name;
     int other = compare->output_pairs[output];
-    if (other < 0) {
-        tally->missing++;
-        return OK;
-    }
+    tally->left_out += other == KEPT_APART;
+    if (other < 0)
+        return other == KEPT_APART ? OK : report_missing(run, name, tally);
     const Attempt *attempt = worst_attempt(compare, output);
     const Judgement *judgement = &attempt->judgements[output];
     json_t *entry = judgement_json(name, judgement);
@@ -52,6 +63,11 @@ static void summarise_outputs(const Tally *tally, Text *text) {
                                         [OUTCOME_TYPE_MISMATCH] = "has another type",
                                         [OUTCOME_SHAPE_MISMATCH] = "has another shape",
                                         [OUTCOME_NOT_SUPPORT] = "cannot be compared"};
+    if (tally->missing == 1)
+        text_printf(text, "The candidate lacks the output '%s'. ", tally->first_missing);
+    else if (tally->missing)
+        text_printf(text, "The candidate lacks the output '%s' and %d more. ", tally->first_missing,
+                    tally->missing - 1);
     if (!tally->compared) {
         text_add(text, "No output was compared.");
     } else if (tally->failed) {
@@ -60,16 +76,16 @@ static void summarise_outputs(const Tally *tally, Text *text) {
             text_printf(text, ", and %d more fail%s", tally->failed - 1, tally->failed == 2 ? "s" : "");
         text_add(text, ".");
     } else {
-        const char *subject = tally->compared == 1 ? "The output is" : "The outputs are";
+        text_printf(text, "The %soutput%s ", tally->missing ? "other " : "",
+                    tally->compared == 1 ? " is" : "s are");
         if (tally->identical)
-            text_printf(text, "%s identical.", subject);
+            text_add(text, "identical.");
         else
-            text_printf(text, "%s within tolerance: the largest difference is %.3g.", subject,
-                        tally->largest);
+            text_printf(text, "within tolerance: the largest difference is %.3g.", tally->largest);
     }
-    if (tally->missing)
-        text_printf(text, " The candidate lacks %d of the baseline's outputs, which were not compared.",
-                    tally->missing);
+    if (tally->left_out)
+        text_printf(text, " As asked, %d of the baseline's outputs %s left out.", tally->left_out,
+                    tally->left_out == 1 ? "was" : "were");
 }
 
 static int summarise_culprits(const Compare *compare, const Tally *tally, Text *text) {
@@ -100,7 +116,7 @@ Status compare_conclude(Compare *compare) {
     summarise_outputs(&tally, &summary);
     int logic = summarise_culprits(compare, &tally, &summary);
     TRY(text_status(&summary, &run->cx->err));
-    bool agree = tally.compared && !tally.failed;
+    bool agree = tally.compared && !tally.failed && !tally.missing;
     bool passed = agree && !(logic && run->options->fail_on == FAIL_ON_LOGIC);
     return report_conclude(&run->report,
                            !agree            ? "different"

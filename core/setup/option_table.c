@@ -60,7 +60,7 @@ const OptionSpec option_specs[] = {
     {OPTION("pair-input", pair_input, TEXTS, COMPARE), NULL, "BASELINE=CANDIDATE",
      "pair two inputs whose names differ"},
     {OPTION("pair-output", pair_output, TEXTS, COMPARE), NULL, "BASELINE=CANDIDATE",
-     "pair two outputs whose names differ"},
+     "pair two outputs whose names differ; BASELINE= leaves one out"},
     {OPTION("harm-trials", harm_trials, INT, COMPARE), "8", "N",
      "how many precision culprits have their harm measured by experiment", RANGE(0, 10000)},
 

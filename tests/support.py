@@ -1,8 +1,11 @@
 """What the tests share: running the binary, and building small models."""
 
+import io
 import json
 import os
 import subprocess
+import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +73,24 @@ def save_model(path, model):
 def save_arrays(path, arrays):
     np.savez(path, **arrays)
     return path
+
+
+def zipped(members, compression=zipfile.ZIP_STORED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", compression) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def tarred(members, mode):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=mode) as archive:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return buffer.getvalue()
 
 
 def evaluate(folder, model, inputs, *options):

@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from service import server  # noqa: F401
-from support import FORMATS, lockstep, make_model, refusal, report, save_arrays, save_model
+from support import FORMATS, lockstep, make_model, refusal, report, save_arrays, save_model, zipped
 
 MODEL = FORMATS / "model.onnx"
 DATA_SET = FORMATS / "test_data_set_0"
@@ -31,14 +30,6 @@ def write(path, content):
 def npy(array, version=None):
     buffer = io.BytesIO()
     np.lib.format.write_array(buffer, array, version)
-    return buffer.getvalue()
-
-
-def zipped(files, compression=zipfile.ZIP_STORED):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", compression) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
     return buffer.getvalue()
 
 
@@ -81,7 +72,7 @@ def test_every_sample_file_gives_the_same_result(inputs, role, outputs):
     assert (result["verdict"], result["warnings"]) == ("identical", [])
 
 
-def test_every_sample_file_gives_the_same_result_over_http(server):  # noqa: F811
+def test_every_sample_file_gives_the_same_result_over_http(server):
     data_set = zipped({f"test_data_set_0/{file.name}": file.read_bytes() for file in DATA_SET.iterdir()})
     loose = [DATA_SET / "input_0.pb", DATA_SET / "input_1.pb"]
     named = server.run(kind="check", model=MODEL, expected=data_set, **{"inputs.ids": npy(IDS), "inputs.x": npy(X)})
@@ -325,6 +316,28 @@ def test_two_models_pair_by_name_then_position(tmp_path):
     assert "output 'y' was paired with the candidate's 'z' by position" in warnings
     report("compare", baseline, renamed, "--pair-input", "a=p", status=0)
     assert "no input 'r'" in refusal("compare", baseline, renamed, "--pair-input", "a=r")
+
+
+def test_a_lost_output_fails_unless_it_is_left_out(tmp_path):
+    nodes = [helper.make_node("Neg", ["x"], ["y"]), helper.make_node("Abs", ["x"], ["z"])]
+    both = save_model(tmp_path / "a.onnx", make_model(nodes, {"x": X}, ["y", "z"]))
+    one = save_model(tmp_path / "b.onnx", make_model(nodes[1:], {"x": X}, ["z"]))
+    lost = report("compare", both, one, status=1)
+    assert lost["summary"] == "The candidate lacks the output 'y'. The other output is identical."
+    assert [(output["name"], output["status"]) for output in lost["outputs"]] == [
+        ("y", "NOT_SUPPORT"),
+        ("z", "SUCCESS"),
+    ]
+    assert "<failure" in lockstep("compare", both, one, "--format", "junit", status=1).stdout
+    assert report("compare", both, one, "--pair-output", "y=", status=0)["verdict"] == "identical"
+    report("compare", one, both, status=0)
+
+
+def test_saving_refuses_two_values_of_one_name(tmp_path):
+    nodes = [helper.make_node("SequenceConstruct", ["x"], ["y"]), helper.make_node("Abs", ["x"], ["y.0"])]
+    for outputs in ["y", "y.0"], ["y.0", "y"]:
+        model = save_model(tmp_path / "m.onnx", make_model(nodes, {"x": X}, outputs))
+        assert "'y.0' names both" in refusal("trace", model, "--save", tmp_path / "y.npz")
 
 
 def test_each_model_may_have_its_own_inputs(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT
 
-CORE = "base tensor model formats einsum ops eval compare blame references backends report setup inputs runs"
+CORE = "base tensor model formats einsum ops eval structure compare blame references backends report setup inputs runs"
 ORDER = [f"core/{name}" for name in CORE.split()] + ["server", "cli"]
 
 

@@ -1,10 +1,8 @@
 """Loading models: the schema, every encoding of tensors, files that are no model, and external data."""
 
-import io
 import os
 import pickle
 import re
-import tarfile
 import zipfile
 
 import ml_dtypes
@@ -14,7 +12,7 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from onnx import TensorProto, helper, numpy_helper
 
-from support import MODELS, ROOT, evaluate, lockstep, make_model, refusal, report, save_model
+from support import MODELS, ROOT, evaluate, lockstep, make_model, refusal, report, save_model, tarred, zipped
 
 node = helper.make_node
 WEIGHT = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -136,14 +134,6 @@ def nested_file(depth):
     for _ in range(depth):
         graph = delimited(1, delimited(5, delimited(6, graph)))
     return b"\x08\x08" + delimited(7, graph)
-
-
-def zipped(members, compression=zipfile.ZIP_STORED):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", compression) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 GOOD = graph_file(node("Relu", ["x"], ["y"]))
@@ -276,16 +266,6 @@ def test_model_and_data_linked_into_one_store(tmp_path):
     (tmp_path / "snapshot" / "w.bin").symlink_to("../blobs/1f")
     (tmp_path / "snapshot" / "model.onnx").symlink_to(save_model(tmp_path / "blobs" / "2e", external_model("w.bin")))
     lockstep("trace", tmp_path / "snapshot" / "model.onnx", status=0)
-
-
-def tarred(members, mode):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode=mode) as archive:
-        for name, content in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            archive.addfile(info, io.BytesIO(content))
-    return buffer.getvalue()
 
 
 PACKERS = {

@@ -43,3 +43,17 @@ Status json_put(json_t *object, const char *key, json_t *value, Error *err) {
 Status json_push(json_t *array, json_t *value, Error *err) {
     return json_array_append_new(array, value) == 0 ? OK : FAIL_MEMORY(err);
 }
+
+json_t *json_with(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *json_with_item(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}

@@ -19,3 +19,8 @@ double json_double_value(const json_t *value);
 /* Both take the value's reference, even when they fail. */
 MUST_USE Status json_put(json_t *object, const char *key, json_t *value, Error *err);
 MUST_USE Status json_push(json_t *array, json_t *value, Error *err);
+
+/* Both take their arguments' references and return the container. If either is NULL, or memory runs out,
+ * they free it and return NULL, so that one check at the end is enough. */
+json_t *json_with(json_t *object, const char *key, json_t *value);
+json_t *json_with_item(json_t *array, json_t *item);

@@ -5,35 +5,19 @@
 #include "blame/difference.h"
 #include "compare/judge.h"
 #include "compare/row.h"
+#include "structure/cause.h"
 
 typedef struct Comparison {
     const Plan *baseline, *candidate;
     Value *const *baseline_inputs, *const *candidate_inputs;
-    const int *input_pairs;  /* for each candidate input, the baseline's or -1 */
-    const int *output_pairs; /* for each baseline output, the candidate's or -1 */
+    const int *input_pairs;  /* for each candidate input, the baseline's; negative for none */
+    const int *output_pairs; /* for each baseline output, the candidate's; negative for none */
     Tolerance tolerance;     /* decides the rows' marks */
     int harm_trials;
     bool reproduce; /* give each culprit its reproducer */
     void (*tell)(const void *listener, const char *phase, double share);
     const void *listener;
 } Comparison;
-
-typedef enum Cause {
-    CAUSE_UNKNOWN,
-    CAUSE_OPERATOR,
-    CAUSE_ATTRIBUTE,
-    CAUSE_OPSET,
-    CAUSE_WEIGHT,
-    CAUSE_WIRING,
-    CAUSE_OVERFLOW,
-    CAUSE_UNDERFLOW,
-    CAUSE_SATURATION,
-    CAUSE_ROUNDING
-} Cause;
-
-static inline bool cause_is_logic(Cause cause) {
-    return cause < CAUSE_OVERFLOW;
-}
 
 /* One model's part in a culprit. */
 typedef struct Blamed {

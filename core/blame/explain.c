@@ -1,7 +1,7 @@
 /* Explains a culprit by comparing two steps. */
 #include "blame/inquiry.h"
 #include "eval/control.h"
-#include "eval/structure.h"
+#include "structure/structure.h"
 
 Status inquiry_open(Inquiry *inquiry, Search *search, const Stretches *stretches, const Swap *swap,
                     double distance) {
@@ -145,18 +145,6 @@ void explain_attribute(Inquiry *inquiry, const char *name, const Attr *ours, con
     attr_describe(theirs, text);
 }
 
-static Cause cause_named(const char *name) {
-    static const char *const names[] = {[CAUSE_OPERATOR] = "operator",
-                                        [CAUSE_ATTRIBUTE] = "attribute",
-                                        [CAUSE_OPSET] = "opset",
-                                        [CAUSE_WEIGHT] = "weight",
-                                        [CAUSE_WIRING] = "wiring"};
-    for (Cause cause = CAUSE_OPERATOR; cause <= CAUSE_WIRING; cause++)
-        if (strcmp(names[cause], name) == 0)
-            return cause;
-    return CAUSE_UNKNOWN;
-}
-
 static Status explain_bodies(Inquiry *inquiry, const Step *step, const Step *base_step) {
     for (int k = 0; k < step->body_count && !inquiry->solved; k++) {
         const char *name = step_body_name(step, k);
@@ -164,7 +152,7 @@ static Status explain_bodies(Inquiry *inquiry, const Step *step, const Step *bas
         TRY(step_body_differ(inquiry->search->cx, base_step, step, name, &inside));
         if (!inside.cause)
             continue;
-        inquiry_solve(inquiry, cause_named(inside.cause), step, base_step);
+        inquiry_solve(inquiry, inside.cause, step, base_step);
         inquiry->culprit.attribute = name;
         text_printf(&inquiry->message, " differs in its %s: %s", name, inside.words);
     }

@@ -366,11 +366,8 @@ json_t *judgement_json(const char *name, const Judgement *judgement) {
         judgement->measured ? metrics_json(&judgement->metrics) : json_null(), "mismatches",
         (json_int_t)judgement->mismatches, "least_atol", json_double(judgement->least_atol),
         "least_tolerance", json_double(judgement->least_tolerance));
-    if (entry && judgement->ranked &&
-        (json_object_set_new(entry, "top1", json_double(judgement->top1)) != 0 ||
-         json_object_set_new(entry, "top5", json_double(judgement->top5)) != 0)) {
-        json_decref(entry);
-        return NULL;
-    }
-    return entry;
+    if (!judgement->ranked)
+        return entry;
+    entry = json_with(entry, "top1", json_double(judgement->top1));
+    return json_with(entry, "top5", json_double(judgement->top5));
 }

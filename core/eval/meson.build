@@ -1,17 +1,14 @@
 core_sources += files(
   'builder.c',
   'control.c',
-  'differ.c',
   'flex_attention.c',
   'infer.c',
   'loop.c',
   'order.c',
-  'pairing.c',
   'plan.c',
   'step.c',
   'stepper.c',
   'store.c',
-  'structure.c',
   'unroll.c',
   'unroll_pair.c',
 )

@@ -73,20 +73,6 @@ Status report_fail(Report *report, const Error *cause, Error *err) {
     return report_end(report, "failed", NULL, false, cause->message, err);
 }
 
-json_t *json_with_item(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-json_t *json_with(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 json_t *texts_json(const char *const *texts, size_t count) {
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)

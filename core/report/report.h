@@ -24,11 +24,6 @@ MUST_USE Status report_conclude(Report *report, const char *verdict, bool passed
 /* Sets the state "failed", with the cause as "summary" and "error". What was gathered stays. */
 MUST_USE Status report_fail(Report *report, const Error *cause, Error *err);
 
-/* Both take their arguments' references and return the container. If either is NULL, or memory runs out,
- * they free it and return NULL, so that one check at the end is enough. */
-json_t *json_with(json_t *object, const char *key, json_t *value);
-json_t *json_with_item(json_t *array, json_t *item);
-
 json_t *texts_json(const char *const *texts, size_t count);
 
 /* Null for an unknown rank. A symbol is its name, or null without a context. */

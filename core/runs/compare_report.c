@@ -3,21 +3,10 @@
 
 #include "runs/compare.h"
 
-static const char *const cause_names[] = {"unknown", "operator", "attribute", "opset",      "weight",
-                                          "wiring",  "overflow", "underflow", "saturation", "rounding"};
-
-/* Builds an array, which is NULL from the first failure on. */
-static void append(json_t **array, json_t *item) {
-    if (json_array_append_new(*array, item) != 0) {
-        json_decref(*array);
-        *array = NULL;
-    }
-}
-
 static json_t *blamed_json(const Blamed *blamed) {
     json_t *nodes = json_array();
     for (int k = 0; k < blamed->step_count; k++)
-        append(&nodes, step_json(blamed->steps[k]));
+        nodes = json_with_item(nodes, step_json(blamed->steps[k]));
     return json_pack("{s:o}", "nodes", nodes);
 }
 
@@ -43,7 +32,7 @@ static json_t *culprit_json(const Compare *compare, const Listed *listed) {
                   focus_json(&c->candidate), "attribute", json_text(c->attribute), "baseline_input",
                   json_text(c->baseline.operand), "candidate_input", json_text(c->candidate.operand));
     return json_pack("{s:s,s:s,s:o,s:b,s:o,s:o,s:o,s:o,s:i,s:o,s:o,s:o,s:o,s:i}", "nature",
-                     cause_is_logic(c->cause) ? "logic" : "precision", "cause", cause_names[c->cause],
+                     cause_is_logic(c->cause) ? "logic" : "precision", "cause", cause_name(c->cause),
                      "message", json_text(c->message), "reaches_output", c->reaches_output, "baseline",
                      blamed_json(&c->baseline), "candidate", blamed_json(&c->candidate), "difference",
                      difference, "row", index_json(listed->row), "sample", listed->sample, "sample_label",
@@ -59,7 +48,7 @@ static json_t *culprits_json(Compare *compare) {
             compare->culprits.items[rows->items[k - 1].culprit - 1].row = (int)k - 1;
     json_t *culprits = json_array();
     VEC_EACH (listed, &compare->culprits)
-        append(&culprits, culprit_json(compare, listed));
+        culprits = json_with_item(culprits, culprit_json(compare, listed));
     return culprits;
 }
 
@@ -80,8 +69,9 @@ static json_t *coverage_json(const Coverage *coverage) {
 static json_t *weights_json(const Findings *findings) {
     json_t *different = json_array();
     VEC_EACH (change, &findings->weights_changed)
-        append(&different, json_pack("{s:o,s:o,s:o}", "baseline", json_text(change->baseline), "candidate",
-                                     json_text(change->candidate), "message", json_text(change->message)));
+        different = json_with_item(
+            different, json_pack("{s:o,s:o,s:o}", "baseline", json_text(change->baseline), "candidate",
+                                 json_text(change->candidate), "message", json_text(change->message)));
     return json_pack(
         "{s:i,s:i,s:i,s:o}", "paired",
         findings->weights_agreeing + findings->weights_rounded + (int)findings->weights_changed.count,
@@ -97,7 +87,8 @@ static json_t *keep_float32_json(const Compare *compare, bool of_baseline) {
             of_baseline ? &attempt->findings.keep_float32_baseline : &attempt->findings.keep_float32;
         VEC_EACH (name, kept) {
             if (table_get_name(&seen, *name) < 0)
-                append(&names, table_set_name(&seen, *name, 0, &err) == OK ? json_text(*name) : NULL);
+                names = json_with_item(names,
+                                       table_set_name(&seen, *name, 0, &err) == OK ? json_text(*name) : NULL);
         }
     }
     return names;
@@ -129,8 +120,8 @@ static json_t *profile_json(const RowVec *rows) {
         local = fmax(local, row_error(row->local_metrics));
         if (++seen % group && seen < count)
             continue;
-        append(&points, json_pack("{s:I,s:o,s:o}", "row", (json_int_t)worst, "cumulative",
-                                  json_double(cumulative), "local", json_double(local)));
+        points = json_with_item(points, json_pack("{s:I,s:o,s:o}", "row", (json_int_t)worst, "cumulative",
+                                                  json_double(cumulative), "local", json_double(local)));
         cumulative = 0, local = -1;
     }
     return points;

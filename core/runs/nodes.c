@@ -38,7 +38,7 @@ static json_t *nodes_json(const Structure *side, int index) {
 
 /* One difference. The vertices may be -1, and `finding` NULL. */
 typedef struct Item {
-    const char *cause;
+    Cause cause;
     int baseline, candidate;
     bool reaches_output;
     Finding *finding;
@@ -56,10 +56,11 @@ static Status tally_add(Tally *tally, const Pairing *pairing, Item item, Text *m
         NEED(cx, tally->first = ctx_string(cx, message->bytes, message->length));
     if (item.finding)
         item.finding->culprit = (int)tally->count;
-    json_t *culprit = json_pack("{s:s, s:s, s:o, s:b, s:o, s:o}", "nature", "logic", "cause", item.cause,
-                                "message", json_text(message->bytes), "reaches_output", item.reaches_output,
-                                "baseline", nodes_json(&pairing->baseline, item.baseline), "candidate",
-                                nodes_json(&pairing->candidate, item.candidate));
+    json_t *culprit =
+        json_pack("{s:s, s:s, s:o, s:b, s:o, s:o}", "nature", "logic", "cause", cause_name(item.cause),
+                  "message", json_text(message->bytes), "reaches_output", item.reaches_output, "baseline",
+                  nodes_json(&pairing->baseline, item.baseline), "candidate",
+                  nodes_json(&pairing->candidate, item.candidate));
     return json_push(json_object_get(tally->run->report.head, "culprits"), culprit, &cx->err);
 }
 
@@ -97,7 +98,9 @@ static Status lone_tally(Tally *tally, const NodeFindings *findings, bool of_bas
         LOCAL_TEXT(message);
         vertex_describe(side, vertex, &message);
         text_printf(&message, " is only in the %s", of_baseline ? "baseline" : "candidate");
-        const char *cause = vertex_constant(side, vertex) ? "weight" : vertex->step ? "operator" : "wiring";
+        Cause cause = vertex_constant(side, vertex) ? CAUSE_WEIGHT
+                      : vertex->step                ? CAUSE_OPERATOR
+                                                    : CAUSE_WIRING;
         Item item = {cause, of_baseline ? k : -1, of_baseline ? -1 : k, vertex->reaches_output,
                      of_baseline ? &findings->baseline[k] : &findings->candidate[k]};
         TRY(tally_add(tally, &findings->pairing, item, &message));
@@ -124,8 +127,8 @@ static Status outputs_tally(Tally *tally, const NodeFindings *findings) {
         LOCAL_TEXT(message);
         text_printf(&message, "Output '%s' %s", baseline->outputs[k].info->name,
                     pair >= 0 ? finding->difference.words : "is only in the baseline");
-        Item item = {"wiring", output_vertex(&pairing->baseline, k), output_vertex(&pairing->candidate, pair),
-                     true, finding};
+        Item item = {CAUSE_WIRING, output_vertex(&pairing->baseline, k),
+                     output_vertex(&pairing->candidate, pair), true, finding};
         TRY(tally_add(tally, pairing, item, &message));
     }
     for (int k = 0; k < candidate->output_count; k++) {
@@ -133,7 +136,7 @@ static Status outputs_tally(Tally *tally, const NodeFindings *findings) {
             continue;
         LOCAL_TEXT(message);
         text_printf(&message, "Output '%s' is only in the candidate", candidate->outputs[k].info->name);
-        TRY(tally_add(tally, pairing, (Item){"wiring", -1, output_vertex(&pairing->candidate, k), true},
+        TRY(tally_add(tally, pairing, (Item){CAUSE_WIRING, -1, output_vertex(&pairing->candidate, k), true},
                       &message));
     }
     return OK;

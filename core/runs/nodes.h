@@ -1,8 +1,8 @@
 /* Shared by the two halves of `--mode nodes`: the verdict, and the rows. */
 #pragma once
 
-#include "eval/structure.h"
 #include "runs/run.h"
+#include "structure/structure.h"
 
 typedef struct Finding {
     Difference difference; /* from the partner */

@@ -1,7 +1,7 @@
 #include "runs/untested.h"
 
 #include "eval/control.h"
-#include "eval/structure.h"
+#include "structure/structure.h"
 
 enum { MOST_WARNINGS = 5 };
 

@@ -3,13 +3,13 @@
 #include <stdio.h>
 
 #include "eval/control.h"
-#include "eval/structure.h"
+#include "structure/structure.h"
 
 /* A difference being written. It may have several clauses, and takes its cause from the first. */
 typedef struct Account {
     const Pairing *pairing;
     Text text;
-    const char *cause;
+    Cause cause;
     bool substantial;
 } Account;
 
@@ -17,7 +17,7 @@ static void account_close(Account *account) {
     text_free(&account->text);
 }
 
-static Text *clause_start(Account *account, const char *cause, bool consequent) {
+static Text *clause_start(Account *account, Cause cause, bool consequent) {
     text_add(&account->text, account->cause ? "; " : "");
     account->cause = account->cause ? account->cause : cause;
     account->substantial |= !consequent;
@@ -96,9 +96,9 @@ static bool types_agree(const Type *a, const Type *b) {
 
 static void slots_differ(Account *account, const Slot *a, const Slot *b) {
     if (a->constant && !constants_agree(a->constant, b->constant))
-        tensors_differ(a->constant, b->constant, clause_start(account, "weight", false));
+        tensors_differ(a->constant, b->constant, clause_start(account, CAUSE_WEIGHT, false));
     if (!a->constant && !types_agree(a->type, b->type)) {
-        Text *text = clause_start(account, "wiring", false);
+        Text *text = clause_start(account, CAUSE_WIRING, false);
         text_add(text, "is declared as ");
         type_describe(account->pairing->cx, b->type, text);
         text_add(text, ", the baseline's as ");
@@ -112,7 +112,7 @@ static void attr_differ(Account *account, const Step *a, const Step *b, const ch
     AttrKind kind = theirs && ours && theirs->kind == ours->kind ? ours->kind : ATTR_ABSENT;
     if (kind == ATTR_TENSOR && constants_agree(theirs->tensor, ours->tensor))
         return;
-    Text *text = clause_start(account, constant ? "weight" : "attribute", false);
+    Text *text = clause_start(account, constant ? CAUSE_WEIGHT : CAUSE_ATTRIBUTE, false);
     if (kind == ATTR_TENSOR) {
         if (!constant)
             text_printf(text, "has a tensor '%s' that ", name);
@@ -137,7 +137,7 @@ static void wiring_describe(Account *account, Source a, Source b, const char *ve
     const Pairing *pairing = account->pairing;
     bool consequent =
         source_lacks_partner(&pairing->baseline, a) || source_lacks_partner(&pairing->candidate, b);
-    Text *text = clause_start(account, "wiring", consequent);
+    Text *text = clause_start(account, CAUSE_WIRING, consequent);
     text_printf(text, "%s ", verb);
     source_describe(&pairing->candidate, b, text);
     text_add(text, ", the baseline ");
@@ -174,19 +174,19 @@ static int outputs_given(const Step *step) {
 static Status steps_differ(Account *account, const Vertex *theirs, const Vertex *ours) {
     const Step *a = theirs->step, *b = ours->step;
     if (theirs->traits[TRAIT_KIND] != ours->traits[TRAIT_KIND]) {
-        text_printf(clause_start(account, "operator", false), "stands where the baseline has %s%s%s",
+        text_printf(clause_start(account, CAUSE_OPERATOR, false), "stands where the baseline has %s%s%s",
                     a->node->domain, *a->node->domain ? "." : "", a->node->op_type);
         return OK;
     }
     if (a->opset != b->opset && (a->def != b->def || !a->def))
-        text_printf(clause_start(account, "opset", false), "is as in opset %d, the baseline's as in %d",
+        text_printf(clause_start(account, CAUSE_OPSET, false), "is as in opset %d, the baseline's as in %d",
                     b->opset, a->opset);
     bool constant = !*b->node->domain && strcmp(b->node->op_type, "Constant") == 0;
     int cursor = 0;
     for (const char *name; (name = op_next_differing_attr(a->def, a->node, b->def, b->node, &cursor));)
         attr_differ(account, a, b, name, constant);
     if (outputs_given(a) != outputs_given(b))
-        text_printf(clause_start(account, "wiring", false), "has %d results, the baseline %d",
+        text_printf(clause_start(account, CAUSE_WIRING, false), "has %d results, the baseline %d",
                     outputs_given(b), outputs_given(a));
     wiring_differ(account, theirs, ours);
     for (int k = 0; k < b->body_count; k++) {
@@ -230,7 +230,7 @@ static void lone_vertex_find(Account *account, const Structure *side, const char
         const Vertex *vertex = &side->vertices[k];
         if (vertex->partner >= 0 || !vertex_counts(side, vertex))
             continue;
-        Text *text = clause_start(account, vertex->step ? "operator" : "weight", false);
+        Text *text = clause_start(account, vertex->step ? CAUSE_OPERATOR : CAUSE_WEIGHT, false);
         vertex_describe(side, vertex, text);
         text_printf(text, " is only in the %s", role);
     }
@@ -263,7 +263,7 @@ static Status changed_output_find(Account *account) {
     int theirs = account->pairing->baseline.plan->output_count,
         ours = account->pairing->candidate.plan->output_count;
     if (!account->cause && theirs != ours)
-        text_printf(clause_start(account, "wiring", false), "it has %d outputs, the baseline's %d", ours,
+        text_printf(clause_start(account, CAUSE_WIRING, false), "it has %d outputs, the baseline's %d", ours,
                     theirs);
     for (int k = 0; k < theirs && !account->cause; k++) {
         Difference found;

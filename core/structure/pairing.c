@@ -1,7 +1,7 @@
 /* Finds the vertices that have the same place in two plans: the surest evidence first, and after each
  * kind, whatever follows from the pairs so far. */
 #include "eval/control.h"
-#include "eval/structure.h"
+#include "structure/structure.h"
 
 enum { MOST_SWEEPS = 16 };
 

@@ -1,5 +1,5 @@
 /* A plan as a graph of vertices with hashes. */
-#include "eval/structure.h"
+#include "structure/structure.h"
 
 #include "eval/control.h"
 

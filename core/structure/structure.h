@@ -3,6 +3,7 @@
 #pragma once
 
 #include "eval/plan.h"
+#include "structure/cause.h"
 
 /* Where a value comes from. */
 typedef struct Source {
@@ -60,7 +61,7 @@ typedef struct Pairing {
 
 /* Gives partners to the vertices that have the same place in both plans. `input_pairs` has the
  * baseline's input for each of the candidate's, and `output_pairs` the candidate's output for each of
- * the baseline's; -1 is none. */
+ * the baseline's; a negative one is none. */
 MUST_USE Status pairing_build(Ctx *cx, const Plan *baseline, const Plan *candidate, const int *input_pairs,
                               const int *output_pairs, Pairing *pairing);
 
@@ -75,7 +76,7 @@ MUST_USE Status pairing_enter(const Pairing *outer, const Vertex *candidate, con
 bool sources_correspond(const Pairing *pairing, Source baseline, Source candidate);
 
 typedef struct Difference {
-    const char *cause; /* "operator", "opset", "attribute", "weight" or "wiring"; NULL if there is none */
+    Cause cause;       /* of logic; CAUSE_UNKNOWN, which is 0, if there is no difference */
     const char *words; /* without a subject, as "has axis 1, the baseline 0"; until the context closes */
     bool consequent;   /* only wiring to a vertex without a partner, which is a difference of its own */
 } Difference;

@@ -7,7 +7,6 @@ import hashlib
 import io
 import json
 import sys
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -17,7 +16,11 @@ import pytest
 import safetensors.numpy
 from onnx import numpy_helper
 
-TESTS = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import differential
+import support
+
+TESTS = support.ROOT / "tests"
 CASES = Path(onnx.__file__).parent / "backend" / "test" / "data"
 MOST_BYTES = 12000
 SEEDING_TESTS = ["*ops*", "control_flow", "model_files", "nodes_mode", "comparison", "culprits"]
@@ -45,10 +48,6 @@ def models_of_the_tests():
 
     Each test runs until it would start the binary. Gives single models, and the pairs that are compared.
     """
-    sys.path.insert(0, str(TESTS))
-    import differential
-    import support
-
     models, pairs, seen = [], [], collections.Counter()
 
     def keep_cases(_folder, cases, *_arguments, **_options):
@@ -93,22 +92,8 @@ def arrays():
 
 
 def archives(members):
-    def as_zip(buffer, method):
-        with zipfile.ZipFile(buffer, "w", method) as archive:
-            for name, data in members.items():
-                archive.writestr(name, data)
-
-    def as_tar(buffer, mode):
-        with tarfile.open(fileobj=buffer, mode=mode) as archive:
-            for name, data in members.items():
-                info = tarfile.TarInfo(name)
-                info.size = len(data)
-                archive.addfile(info, io.BytesIO(data))
-
-    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        yield written(lambda buffer, method=method: as_zip(buffer, method))
-    for mode in ("w", "w:gz"):
-        yield written(lambda buffer, mode=mode: as_tar(buffer, mode))
+    yield from (support.zipped(members, method) for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED))
+    yield from (support.tarred(members, mode) for mode in ("w", "w:gz", "w:bz2", "w:xz"))
 
 
 def seeds():

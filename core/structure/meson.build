@@ -1,0 +1,5 @@
+core_sources += files(
+  'differ.c',
+  'pairing.c',
+  'structure.c',
+)

@@ -94,6 +94,11 @@ def test_the_wrappers(fresh, tmp_path):
         bash(fresh, f"./lockstep-ci {mistake}", status=2)
 
 
+def test_the_script_takes_a_file_name_as_it_is(fresh, tmp_path):
+    shutil.copy(EXAMPLE / "baseline.onnx", tmp_path / "net [v2] {a,b}.onnx")
+    bash(fresh, "./lockstep-ci kind=trace 'model=@net [v2] {a,b}.onnx'")
+
+
 def test_the_script_draws_a_bar_and_cancels_with_its_job(fresh, tmp_path):
     (tmp_path / "endless.onnx").write_bytes(endless()["model"])
     screen, terminal = pty.openpty()

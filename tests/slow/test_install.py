@@ -34,7 +34,7 @@ def assert_serves(url):
 def test_the_package(tmp_path):
     source, root = clone(tmp_path), tmp_path / "root"
     package = run(source / "deploy" / "build-deb").strip()
-    assert "libmicrohttpd" in run("dpkg-deb", "--field", package, "Depends")
+    assert "libsqlite3-0 (>= 3.38)" in run("dpkg-deb", "--field", package, "Depends")
     run("dpkg-deb", "--extract", package, root)
     shutil.rmtree(source)
     assert (root / "usr/share/man/man1/lockstep.1.gz").exists()

@@ -103,7 +103,7 @@ static Status address_resolve(const char *text, struct addrinfo **found, Error *
 static Status socket_bind(Listener *listener, const struct addrinfo *choices, Error *err) {
     /* Of a name such as localhost, clients are surest to reach the IPv4 address. */
     const struct addrinfo *chosen = choices;
-    for (; choices && chosen->ai_family != AF_INET; choices = choices->ai_next)
+    while (chosen->ai_family != AF_INET && (choices = choices->ai_next))
         if (choices->ai_family == AF_INET)
             chosen = choices;
     listener->loopback = address_is_loopback(chosen->ai_addr);

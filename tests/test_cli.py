@@ -178,13 +178,14 @@ def test_ops_lists_each_operator_once():
     assert ("ai.onnx", "Loop") in since
 
 
-def test_help_and_manual_and_docs_name_the_same_options():
+def test_the_manual_has_every_option_and_the_docs_invent_none():
     helps = [lockstep(kind, "--help", status=0).stdout for kind in KINDS]
     assert helps[2] == lockstep("help", "trace", status=0).stdout
     assert max(len(line) for text in helps for line in text.splitlines()) <= 100
     options = {name for text in helps for name in re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE)}
     manual = lockstep("help", "--man", status=0).stdout.replace("\\-", "-")
     assert set(re.findall(r"^\.B \\&(--[a-z-]+)", manual, re.MULTILINE)) == options
-    assert options - set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "cli.md").read_text())) == set()
+    documented = set(re.findall(r"--[a-z][a-z-]+", (ROOT / "docs" / "cli.md").read_text()))
+    assert documented - options == {"--help", "--man", "--name"}
     assert all(kind in lockstep("--help", status=0).stdout for kind in KINDS)
     assert re.fullmatch(r"lockstep \d+\.\d+\.\d+\n", lockstep("--version", status=0).stdout)

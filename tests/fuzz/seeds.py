@@ -96,6 +96,35 @@ def archives(members):
     yield from (support.tarred(members, mode) for mode in ("w", "w:gz", "w:bz2", "w:xz"))
 
 
+def requests():
+    """A line "METHOD PATH", and then the body."""
+
+    def part(header, content):
+        return f"--ab\r\nContent-Disposition: form-data; name={header}\r\n\r\n{content}\r\n"
+
+    files = part('"baseline"; filename="a.onnx"', 1) + part('"baseline-data"; filename="w/1"', 2)
+    files += part('"inputs.x"; filename="x"', 3)
+    one = hashlib.sha256(b"1").hexdigest()
+    candidate, label, atol = part('"candidate"', f"sha256:{one}/b.onnx"), part('"label"', "a=b"), part('"atol"', 1e-3)
+    yield f"POST /v1/runs?wait=1&format=text\n{files}{candidate}{label}--ab--\r\n"
+    yield f"POST /v1/runs?gate=true\nbaseline-name=main&candidate=sha256:{one}&tolerance=y%3D1,2,0.5&dim=n%3D2"
+    yield "POST /v1/runs\nkind=einsum&equation=ab,bc&shape=3&project=p&branch=b&commit=c&time-limit=1&memory-limit=1M"
+    yield f"PUT /v1/baselines/main\n{files}{atol}--ab--\r\n"
+    yield f"PUT /v1/blobs/{one}?project=p\n1"
+    yield from (f"HEAD /v1/blobs/{one}\n", "DELETE /v1/baselines/main\n", "POST /v1/runs/run/cancel\n")
+    for path in (
+        "runs?project=p&state=done&label=a=b&since=2020-01-01T00:00:00Z&cursor=9&limit=1&passed=false",
+        "runs/run/rows?mark=~-&kind=INPUT&op_type=A&name=x&min_error=0&sort=error&cursor=1&from=0&min_local_error=1",
+        "runs/run?format=rows&column-size=9&verbose=1",
+        "runs/run/gate?format=junit&wait=0",
+        "baselines?project=p",
+        "runs/run/rows/0/tensor?side=candidate",
+        "runs/run/culprits/0/reproducer",
+        "trend?output=y&branch=b&cursor=3",
+    ):
+        yield f"GET /v1/{path}\n"
+
+
 def seeds():
     """Maps each target to its inputs."""
     folders = case_folders()
@@ -127,6 +156,7 @@ def seeds():
         "json": [json.dumps(document).encode() for document in documents]
         + [path.read_bytes() for path in samples.glob("*.json")],
         "einsum": [b"ij,jk->ik", b"bhqd,bhkd->bhqk", b"...ii->...i", b"a, ab ,bc,cd", b"i...,...j", b"abc,cd,def,fa->"],
+        "requests": [text.encode() for text in requests()],
         "options": [
             b"\0baseline=a\ncandidate=b\natol=1e-3\ntolerance=y=1,2,0.5\nmemory-limit=2G\ndim=n=3\nrange=x=0:1",
             b"\0baseline=a\ncandidate=b\nshape=x=2x3\npair-input=a=b\nmode=nodes\nreport=a.md\nformat=rows",

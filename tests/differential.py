@@ -14,7 +14,7 @@ from itertools import groupby
 import numpy as np
 from onnx import SequenceProto, TensorProto, helper, numpy_helper
 
-from support import evaluate, make_model, onnxruntime_outputs, report, save_model
+from support import evaluate, make_model, onnxruntime_outputs, report, save_arrays, save_model
 
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
@@ -121,6 +121,21 @@ def build(numbered, symbolic=False):
         name: (x.dtype, [f"n{x.shape[0]}", *x.shape[1:]]) if symbolic and x.ndim else x for name, x in inputs.items()
     }
     return make_model(nodes, declared, outputs, initializers, numbered[0][1].opset, domains), inputs
+
+
+def run_case(folder, case):
+    """Our outputs, in order."""
+    return list(evaluate(folder, *build([(0, case)])).values())
+
+
+def assert_refused(folder, case, reason):
+    """Running the case must give an error that names the node and the reason."""
+    model, inputs = build([(0, case)])
+    model.graph.node[0].name = "culprit"
+    files = [save_model(folder / "model.onnx", model), "--inputs", save_arrays(folder / "inputs.npz", inputs)]
+    summary = report("trace", *files, status=2)["summary"]
+    assert f"{case.op} 'culprit'" in summary
+    assert reason in summary
 
 
 def assert_agree(got, expected, atol, rtol, label):

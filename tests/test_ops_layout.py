@@ -5,8 +5,8 @@ import pytest
 from onnx import numpy_helper
 from onnx.helper import make_node
 
-from differential import Case, Fixed, build, check_cases, check_model, inferred_results
-from support import make_model, report, save_arrays, save_model
+from differential import Case, Fixed, assert_refused, check_cases, check_model, inferred_results
+from support import make_model
 
 DTYPES = ["float32", "float64", "float16", "int64", "int32", "uint8", "int8", "bool", "str"]
 WORDS = ["", "a", "The", "the", "cat", "CAT", "été", "ÉTÉ", "straße", "a b", " a  b ", "a,b,,c", "x1", "日本 語"]
@@ -283,12 +283,7 @@ WRONG = {
 
 @pytest.mark.parametrize("reason", WRONG)
 def test_a_wrong_node_is_named_with_the_reason(reason, tmp_path):
-    model, inputs = build([(0, WRONG[reason])])
-    model.graph.node[0].name = "culprit"
-    given = save_arrays(tmp_path / "inputs.npz", inputs)
-    summary = report("trace", save_model(tmp_path / "model.onnx", model), "--inputs", given, status=2)["summary"]
-    assert f"{WRONG[reason].op} 'culprit'" in summary
-    assert reason in summary
+    assert_refused(tmp_path, WRONG[reason], reason)
 
 
 def test_symbols_pass_through_shape_arithmetic(tmp_path):

@@ -4,16 +4,24 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from differential import MICROSOFT, Case, Draw, Fixed, build, check_cases, inferred_results, ints, reference_outputs
-from support import evaluate, lockstep, make_model, save_arrays, save_model
+from differential import (
+    MICROSOFT,
+    Case,
+    Draw,
+    Fixed,
+    assert_refused,
+    build,
+    check_cases,
+    inferred_results,
+    ints,
+    reference_outputs,
+    run_case,
+)
+from support import evaluate, lockstep, make_model, report, save_model
 
 F16, F32, F64 = np.float16, np.float32, np.float64
 I8, U8, I32, I64, U64 = np.int8, np.uint8, np.int32, np.int64, np.uint64
 SPECIALS = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 1e-40, 1e4, -1e4, -100, 3e38, -3e38], F32)
-
-
-def run_case(folder, case):
-    return list(evaluate(folder, *build([(0, case)])).values())
 
 
 def fixed(value, dtype=F32):
@@ -349,6 +357,21 @@ def test_random_operators_follow_their_distributions(tmp_path):
     np.testing.assert_array_equal(run_case(tmp_path, dropout)[1], mask)
 
 
+@pytest.mark.parametrize("op", ["Relu", "Abs"])
+def test_dropout_in_training_mode_raises_no_alarm_and_hides_no_fault(tmp_path, op):
+    def model(name, first):
+        nodes = [
+            helper.make_node(first, ["x"], [name + "_in"], "first"),
+            helper.make_node("Dropout", [name + "_in", "", "training"], [name + "_out"]),
+            helper.make_node("Tanh", [name + "_out"], ["y"]),
+        ]
+        built = make_model(nodes, {"x": (F32, [8, 16])}, ["y"], {"training": np.True_})
+        return save_model(tmp_path / f"{name}.onnx", built)
+
+    found = report("compare", model("baseline", "Relu"), model("candidate", op), status=int(op == "Abs"))
+    assert ("Abs 'first'" in found["summary"]) == (op == "Abs")
+
+
 def test_threads_do_not_change_the_bits(tmp_path):
     x = Draw(13).array((150, 1001))
     cases = [
@@ -394,8 +417,8 @@ ONES = np.ones((2, 3), F32)
         (Case("Cast", [np.array(["12abc"])], {"to": TensorProto.FLOAT}), "'12abc' is not a number"),
         (Case("ReduceSum", [ONES, ints(2)]), "axis 2"),
         (Case("ArgMax", [ONES[:0]]), "is empty"),
-        (Case("BatchNormalization", [ONES, *[ONES[:, 0]] * 4]), "must have [3]"),
-        (Case("GroupNormalization", [ONES, ONES[0], ONES[0]], {"num_groups": 2}, 21), "does not divide"),
+        (Case("BatchNormalization", [ONES, *[ONES[:, 0]] * 4]), "the scale must have shape [3]"),
+        (Case("GroupNormalization", [ONES, ONES[0], ONES[0]], {"num_groups": 2}, 21), "3 channels cannot be split"),
         (Case("QuantizeLinear", [ONES, ONES[:, 0]]), "has 3 elements"),
         (Case("NegativeLogLikelihoodLoss", [ONES, I64([0, 3])]), "label 3"),
         (Case("Det", [ONES]), "square"),
@@ -403,9 +426,4 @@ ONES = np.ones((2, 3), F32)
     ids=lambda value: getattr(value, "op", ""),
 )
 def test_invalid_nodes_are_named(tmp_path, case, message):
-    model, inputs = build([(0, case)])
-    model.graph.node[0].name = "culprit"
-    files = [save_model(tmp_path / "m.onnx", model), "--inputs", save_arrays(tmp_path / "i.npz", inputs)]
-    done = lockstep("trace", *files, status=2)
-    assert "'culprit'" in done.stdout + done.stderr
-    assert message in done.stdout + done.stderr
+    assert_refused(tmp_path, case, message)

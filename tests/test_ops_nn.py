@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 import nn_cases
-from differential import MICROSOFT, Case, Draw, Fixed, build, check_cases, ints, reference_outputs
+from differential import (
+    MICROSOFT,
+    Case,
+    Draw,
+    Fixed,
+    assert_refused,
+    build,
+    check_cases,
+    ints,
+    reference_outputs,
+    run_case,
+)
 from nn_cases import codes, normal
 from support import evaluate, lockstep, onnxruntime_outputs, save_arrays, save_model
 
@@ -18,10 +29,6 @@ ALIGNED = {"coordinate_transformation_mode": "align_corners"}
 def drawn(name, count):
     draw = Draw(1)
     return [nn_cases.GENERATORS[name](draw) for _ in range(count)]
-
-
-def run_case(folder, case):
-    return list(evaluate(folder, *build([(0, case)])).values())
 
 
 @pytest.mark.parametrize("name", nn_cases.GENERATORS)
@@ -94,6 +101,15 @@ def test_integer_products_are_exact_at_the_ends_of_their_range(tmp_path):
     np.testing.assert_array_equal(product, expected)
     (image,) = run_case(tmp_path, Case("ConvInteger", [a[:, :, None], b.T[:, :, None].copy(), None, np.int8(127)]))
     np.testing.assert_array_equal(image[:, :, 0], expected)
+
+
+@pytest.mark.parametrize("name", ["qlinear_conv", "qlinear_pool"])
+def test_a_zero_point_of_one_element_adds_no_axes(tmp_path, name):
+    for case in drawn(name, 3):
+        place = 7 if name == "qlinear_conv" else 4
+        inputs = [x.reshape([1] * 6) if k == place else x for k, x in enumerate(case.inputs)]
+        (got,), (expected,) = run_case(tmp_path, replace(case, inputs=inputs)), run_case(tmp_path, case)
+        np.testing.assert_array_equal(got, expected, strict=True)
 
 
 def with_floats(case, dtype):
@@ -205,8 +221,4 @@ def test_empty_and_non_finite_inputs(tmp_path, case, expected):
     ids=lambda value: getattr(value, "op", ""),
 )
 def test_bad_operands_are_named(tmp_path, case, reason):
-    model, inputs = build([(0, case)])
-    model.graph.node[0].name = "node"
-    files = [save_model(tmp_path / "model.onnx", model), "--inputs", save_arrays(tmp_path / "inputs.npz", inputs)]
-    done = lockstep("trace", *files, "--threads", 1, status=2)
-    assert reason in done.stdout + done.stderr
+    assert_refused(tmp_path, case, reason)

@@ -25,6 +25,7 @@ families = [
   'ml/trees',
   'text/ngrams',
   'text/strings',
+  'nn/bias_fusions',
   'nn/conv',
   'nn/deform_conv',
   'nn/einsum',

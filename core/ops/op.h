@@ -43,7 +43,7 @@ typedef enum OpFlag {
     OP_MOVES = 1 << 0,      /* output 0 is all of input 0, only reshaped, transposed, cast or (de)quantised */
     OP_SHAPE_ONLY = 1 << 1, /* it reads its inputs' shapes, not their values */
     OP_COMMUTES = 1 << 2,   /* the order of its inputs does not matter */
-    OP_RANDOM = 1 << 3,     /* its results are not comparable between models */
+    OP_RANDOM = 1 << 3,     /* a comparison replaces its results by the baseline's */
     OP_QUANTISED = 1 << 4,  /* it quantises, dequantises or computes on quantised values */
 
     OP_ANY_RANK = 1 << 5, /* inference calls it even with inputs of unknown rank or dtype */

@@ -1,7 +1,8 @@
 /* Normalisations over channels or chosen axes. Those of transformers are in layer_norm.c. */
 #include <math.h>
 
-#include "ops/op.h"
+#include "ops/expect.h"
+#include "tensor/activate.h"
 #include "tensor/axes.h"
 #include "tensor/reduce.h"
 #include "tensor/rows.h"
@@ -14,10 +15,9 @@ static Status need_channels(const Op *op) {
 
 /* Checks that inputs 1 to `last` have this shape. */
 static Status need_parameters(const Op *op, int last, const Shape *shape) {
-    for (int k = 1; k <= last; k++)
-        if (!shape_equal(&op->in[k]->shape, shape))
-            return INVALID(op->cx, "input %d has the shape %s, but must have %s", k,
-                           shape_text(&op->in[k]->shape).text, shape_text(shape).text);
+    static const char *const names[] = {"the scale", "the bias", "the mean", "the variance"};
+    for (int k = 0; k < last; k++)
+        TRY(expect_shape(op->cx, op->in[1 + k], names[k], shape));
     return OK;
 }
 
@@ -76,37 +76,81 @@ static Status run_batch_norm(Op *op) {
     return op_yield(op, 0, calc_mul_add(cx, x, factor, shift));
 }
 
-/* Normalises each group of channels, with `scales` values in the scale and the bias. */
-static Status normalise_groups(Op *op, int64_t groups, int64_t scales) {
+/* Normalises each group of the channels of x, [N, C, ...]. Inputs 1 and 2 are the scale and the bias, with
+ * `scales` values each. */
+static Tensor *normalise_groups(const Op *op, Tensor *x, int64_t groups, int64_t scales) {
     Ctx *cx = op->cx;
-    Tensor *x = op->in[0];
-    TRY(need_parameters(op, 2, SHAPE(scales)));
+    if (!x || need_parameters(op, 2, SHAPE(scales)) != OK)
+        return NULL;
     if (x->count == 0)
-        return op_yield(op, 0, x);
+        return x;
     int64_t batch = x->shape.dims[0];
+    const Shape *by_group = SHAPE(groups, scales / groups, 1);
     Normalise how = {.axis = 2, .epsilon = op_float(op, "epsilon")};
-    NEED(cx, how.scale = tensor_reshape(cx, op->in[1], SHAPE(groups, scales / groups, 1)));
-    NEED(cx, how.bias = tensor_reshape(cx, op->in[2], &how.scale->shape));
-    x = tensor_reshape(cx, x, SHAPE(batch, groups, scales / groups, (int64_t)x->count / batch / scales));
-    return op_yield(op, 0, tensor_normalise(cx, x, &how));
+    how.scale = tensor_reshape(cx, op->in[1], by_group);
+    how.bias = tensor_reshape(cx, op->in[2], by_group);
+    if (!how.scale || !how.bias)
+        return NULL;
+    Tensor *grouped =
+        tensor_reshape(cx, x, SHAPE(batch, groups, scales / groups, (int64_t)x->count / batch / scales));
+    return tensor_reshape(cx, tensor_normalise(cx, grouped, &how), &x->shape);
 }
 
 static Status run_instance_norm(Op *op) {
     TRY(need_channels(op));
     TRY(op_begin_like_input(op));
     int64_t channels = op->in[0]->shape.dims[1];
-    return normalise_groups(op, channels, channels);
+    return op_yield(op, 0, normalise_groups(op, op->in[0], channels, channels));
 }
 
 static Status run_group_norm(Op *op) {
     TRY(need_channels(op));
     TRY(op_begin_like_input(op));
-    int64_t channels = op->in[0]->shape.dims[1];
-    int64_t groups = op_int(op, "num_groups");
-    if (groups <= 0 || channels % groups != 0)
-        return INVALID(op->cx, "num_groups is %lld, which does not divide the %lld channels",
-                       (long long)groups, (long long)channels);
-    return normalise_groups(op, groups, op->def->since < 21 ? groups : channels);
+    int64_t channels = op->in[0]->shape.dims[1], groups;
+    TRY(op_count(op, "num_groups", 1, &groups));
+    TRY(expect_groups(op->cx, "channels", channels, groups));
+    return op_yield(op, 0, normalise_groups(op, op->in[0], groups, op->def->since < 21 ? groups : channels));
+}
+
+/* Adds SkipGroupNorm's skip and bias to its input. The skip may have one value for each image and channel. */
+static Status add_skip(const Op *op, int channel_axis, Tensor **x) {
+    Ctx *cx = op->cx;
+    Tensor *skip = op->in[3], *bias = op_input(op, 4);
+    const Shape *shape = &op->in[0]->shape;
+    if (skip->shape.rank == 2) {
+        Shape by_channel = *SHAPE(shape->dims[0], 1, 1, 1);
+        by_channel.dims[channel_axis] = shape->dims[channel_axis];
+        TRY(expect_shape(cx, skip, "skip", SHAPE(shape->dims[0], shape->dims[channel_axis])));
+        NEED(cx, skip = tensor_reshape(cx, skip, &by_channel));
+    }
+    TRY(expect_broadcast(cx, skip, "skip", shape));
+    TRY(expect_shape(cx, bias, "the bias", SHAPE(shape->dims[channel_axis])));
+    Tensor *sum = calc_add(cx, tensor_widen(cx, *x), skip);
+    NEED(cx, *x = bias ? calc_add(cx, sum, align_at_axis(cx, bias, channel_axis, 4)) : sum);
+    return OK;
+}
+
+/* onnxruntime's GroupNorm and SkipGroupNorm. */
+static Status run_fused_group_norm(Op *op) {
+    Ctx *cx = op->cx;
+    Tensor *x = op->in[0];
+    bool channels_last = op_int(op, "channels_last");
+    int channel_axis = channels_last ? 3 : 1, silu = 0;
+    int64_t groups;
+    TRY(op_choice(op, "activation", (const char *[]){"none", "SiLU", NULL}, &silu));
+    TRY(op_count(op, "groups", 1, &groups));
+    TRY(expect_rank(cx, x, "X", 4, 4));
+    int64_t channels = x->shape.dims[channel_axis];
+    TRY(expect_groups(cx, "channels", channels, groups));
+    TRY(op_declare(op, 1, x->dtype, &x->shape));
+    TRY(op_begin_like_input(op));
+    if (op_input(op, 3)) {
+        TRY(add_skip(op, channel_axis, &x));
+        TRY(op_yield(op, 1, x));
+    }
+    Tensor *y = normalise_groups(op, channels_last ? channels_to_front(cx, x) : x, groups, channels);
+    y = silu ? calc_activation(cx, y, "Swish", 1, NAN) : y;
+    return op_yield(op, 0, channels_last ? channels_to_back(cx, y) : y);
 }
 
 static Status run_mean_variance_norm(Op *op) {
@@ -174,6 +218,8 @@ static Status run_lrn(Op *op) {
 #define EPSILON A_FLOAT("epsilon", 1e-5F)
 #define BATCH_ATTRS EPSILON, A_FLOAT("momentum", 0.9F)
 #define GROUP_ATTRS EPSILON, A_REQUIRED("num_groups", ATTR_INT)
+#define FUSED_GROUP_ATTRS                                                                                    \
+    EPSILON, A_REQUIRED("groups", ATTR_INT), A_REQUIRED("activation", ATTR_INT), A_INT("channels_last", 1)
 
 static const OpDef rows[] = {
     {"BatchNormalization", 1, "Tffff:TT?T?T?T?", TYPES_FLOAT, run_batch_norm,
@@ -184,6 +230,10 @@ static const OpDef rows[] = {
     {"GroupNormalization", 18, "TTT:T", TYPES_FLOAT, run_group_norm, ATTRS(GROUP_ATTRS)},
     {"GroupNormalization", 21, "TTT:T", TYPES_FLOAT, run_group_norm,
      ATTRS(GROUP_ATTRS, A_INT("stash_type", DT_F32))},
+    {"GroupNorm", 1, "TUU:T", TYPES_FLOAT, run_fused_group_norm, ATTRS(FUSED_GROUP_ATTRS),
+     .domain = DOMAIN_MICROSOFT, .types_u = TYPES_FLOAT},
+    {"SkipGroupNorm", 1, "TUUTT?:TT?", TYPES_FLOAT, run_fused_group_norm, ATTRS(FUSED_GROUP_ATTRS),
+     .domain = DOMAIN_MICROSOFT, .types_u = TYPES_FLOAT},
     {"MeanVarianceNormalization", 9, "T:T", TYPES_FLOAT, run_mean_variance_norm,
      ATTRS({{.name = "axes", .kind = ATTR_INTS, .count = 3, .ints = (const int64_t[]){0, 2, 3}},
             SPEC_DEFAULT})},

@@ -6,7 +6,7 @@
 static Rng node_rng(const Op *op) {
     const Attr *seed = op_attr(op, "seed");
     if (!seed)
-        return (Rng){hash_mix(op->seed, op->cx->seed)}; /* Dropout has no seed of its own */
+        return (Rng){hash_mix(op->seed, op->cx->seed)}; /* op->seed is 0 for Dropout */
     return (Rng){seed->kind == ATTR_INT ? (uint64_t)seed->i : hash_bytes(&seed->f, sizeof seed->f, 0)};
 }
 
@@ -119,7 +119,8 @@ static const OpDef rows[] = {
     {"Bernoulli", 15, "f:n", 0, run_bernoulli, ATTRS(LIKE), OP_RANDOM},
     {"Multinomial", 7, "f:i", 0, run_multinomial,
      ATTRS(SEED, A_INT("dtype", DT_I32), A_INT("sample_size", 1)), OP_RANDOM},
-    /* Not OP_RANDOM: exported models are full of Dropouts that do nothing. */
+    /* Not OP_RANDOM, even in training mode: the candidate would go on from the baseline's result, which would
+     * hide every fault before it. Instead both models draw the same mask, whatever their nodes are named. */
     {"Dropout", 1, "T:TT?", TYPES_FLOAT, run_dropout, ATTRS(A_FLOAT("ratio", 0.5F), A_INT("is_test", 0)),
      OP_MOVES},
     {"Dropout", 10, "T:Tb?", TYPES_FLOAT, run_dropout, ATTRS(A_FLOAT("ratio", 0.5F)), OP_MOVES},

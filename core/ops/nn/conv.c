@@ -198,6 +198,18 @@ static Status run_conv(Op *op) {
     return op_yield(op, 0, y);
 }
 
+/* The weights too have their channels last, whatever onnxruntime's schema says. */
+static Status run_nhwc_conv(Op *op) {
+    Ctx *cx = op->cx;
+    Tensor *x = channels_to_front(cx, op->in[0]), *w = channels_to_front(cx, op->in[1]),
+           *bias = op_input(op, 2);
+    NEED(cx, x && w);
+    Conv conv;
+    TRY(conv_read(op, x, w, bias, &conv));
+    Tensor *y = op->inferring ? tensor_abstract(cx, x->dtype, &conv.shape) : conv_run(cx, &conv, x, w, bias);
+    return op_yield(op, 0, channels_to_back(cx, tensor_cast(cx, y, x->dtype)));
+}
+
 /* GEMM gives what every input sends to every tap of a band of filters, and col2im adds that up. */
 static void transposed_task(void *context, size_t task, int thread) {
     const ConvJob *job = context;
@@ -322,6 +334,8 @@ static const OpDef rows[] = {
     {"FusedConv", 1, "TTT?T?:T", TYPES_FLOAT, run_conv,
      ATTRS(CONV_ATTRS, A_OPTIONAL("activation", ATTR_STRING), A_OPTIONAL("activation_params", ATTR_FLOATS)),
      .domain = DOMAIN_MICROSOFT, .unaligned = 1U << 1},
+    {"NhwcConv", 1, "TTT?:T", TYPES_FLOAT, run_nhwc_conv, ATTRS(CONV_ATTRS), .domain = DOMAIN_MICROSOFT,
+     .unaligned = 1U << 1},
     {"ConvTranspose", 1, "TTT?:T", TYPES_FLOAT, run_conv_transpose,
      ATTRS(CONV_ATTRS, A_FILLED("output_padding", 0), A_OPTIONAL("output_shape", ATTR_INTS)),
      .unaligned = 1U << 1},

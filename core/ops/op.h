@@ -128,8 +128,7 @@ MUST_USE Status op_choice(const Op *op, const char *name, const char *const *cho
 /* An int attribute that counts something: from `least` up to SAFE_SIZE. */
 MUST_USE Status op_count(const Op *op, const char *name, int64_t least, int64_t *count);
 
-/* An int attribute that names one of `allowed`. An optional one that is absent or 0 leaves `*dtype` as it is.
- */
+/* An int attribute that names one of `allowed`. If optional, absent or 0 leaves `*dtype` as it is. */
 MUST_USE Status op_dtype(const Op *op, const char *name, DTypes allowed, DType *dtype);
 
 /* Any attribute of numbers or strings as a tensor: a scalar, or of rank 1 for a list. */

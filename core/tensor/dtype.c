@@ -1,7 +1,6 @@
 #include "tensor/dtype.h"
 
 #include <float.h>
-#include <string.h>
 
 static const DTypeInfo infos[DT_COUNT] = {
     [DT_UNKNOWN] = {"unknown", 1, 8, 0, LANE_NONE, 0, 0},
@@ -35,11 +34,4 @@ static const DTypeInfo infos[DT_COUNT] = {
 
 const DTypeInfo *dtype_info(DType dtype) {
     return &infos[(unsigned)dtype < DT_COUNT ? dtype : DT_UNKNOWN];
-}
-
-DType dtype_by_name(const char *name) {
-    for (int dtype = 0; dtype < DT_COUNT; dtype++)
-        if (strcmp(infos[dtype].name, name) == 0)
-            return (DType)dtype;
-    return DT_UNKNOWN;
 }

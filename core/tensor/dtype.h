@@ -55,7 +55,6 @@ typedef struct DTypeInfo {
 } DTypeInfo;
 
 const DTypeInfo *dtype_info(DType dtype);
-DType dtype_by_name(const char *name); /* DT_UNKNOWN if none */
 
 /* Sets of dtypes, a bit each. */
 typedef uint32_t DTypes;

@@ -17,11 +17,10 @@ static double stored_as(DType dtype, double value) {
     return value;
 }
 
-static void names_and_limits_hold(void **state) {
+static void lanes_and_limits_hold(void **state) {
     (void)state;
     for (DType dtype = DT_F32; dtype < DT_COUNT; dtype++) {
         const DTypeInfo *info = dtype_info(dtype);
-        assert_int_equal(dtype_by_name(info->name), dtype);
         assert_int_equal(info->lane != LANE_NONE, dtype_in(dtype, TYPES_REAL));
         if (info->lane != LANE_NONE) {
             assert_true(stored_as(dtype, info->lowest) == info->lowest);
@@ -105,7 +104,7 @@ static void strided_misaligned_loads(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(names_and_limits_hold),      cmocka_unit_test(narrow_floats_round_to_nearest_even),
+        cmocka_unit_test(lanes_and_limits_hold),      cmocka_unit_test(narrow_floats_round_to_nearest_even),
         cmocka_unit_test(fast_paths_equal_the_codec), cmocka_unit_test(overflow_follows_the_format),
         cmocka_unit_test(integers_truncate_and_wrap), cmocka_unit_test(strided_misaligned_loads),
     };

@@ -26,6 +26,7 @@ CREATE INDEX runs_by_state ON runs (state, seq, passed, kind, created_at);
 CREATE INDEX runs_by_seq ON runs (seq, passed, kind, created_at);
 CREATE INDEX runs_by_commit ON runs (commit_id, seq, project, branch, state, verdict, passed, kind, created_at)
     WHERE commit_id IS NOT NULL;
+CREATE INDEX runs_by_time ON runs (created_at);
 CREATE INDEX runs_unfinished ON runs (seq, state) WHERE finished_at IS NULL;
 
 CREATE TABLE reports (
@@ -35,13 +36,25 @@ CREATE TABLE reports (
     head TEXT
 ) STRICT;
 
+-- A label repeats what lists filter its run on, so that it too serves as such an index.
 CREATE TABLE labels (
-    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
     key TEXT NOT NULL,
     value TEXT NOT NULL,
-    PRIMARY KEY (run, key)
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    passed INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    state TEXT NOT NULL,
+    verdict TEXT,
+    project TEXT NOT NULL,
+    branch TEXT,
+    commit_id TEXT,
+    PRIMARY KEY (key, value, run)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX labels_by_value ON labels (key, value, run);
+CREATE UNIQUE INDEX labels_by_run ON labels (run, key);
+CREATE TRIGGER labels_follow_their_runs AFTER UPDATE OF state, verdict, passed ON runs BEGIN
+    UPDATE labels SET state = new.state, verdict = new.verdict, passed = new.passed WHERE run = new.seq;
+END;
 
 CREATE TABLE idempotency_keys (
     run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
 from onnx import helper
 
-from service import scaler
+from service import Server, scaler
 from support import MODELS, make_model
 
 FACTORS = [2, 3, 2, 2.001, 4, 5]
@@ -27,7 +29,7 @@ def runs(server):
         )
         for i, factor in enumerate(FACTORS)
     ]
-    made.append(server.run(baseline=scaler(), candidate=b"", project="net"))
+    made.append(server.run(baseline=scaler(), candidate=b"", project="net", label="nightly"))
     return made[::-1]
 
 
@@ -46,6 +48,8 @@ def test_filters_of_runs(server, runs, query):
     expected = [run["id"] for run in runs if query.items() <= run.items()]
     assert expected
     assert [run["id"] for run in server.pages("/v1/runs", "runs", project="net", limit=2, **query)] == expected
+    labelled = server.pages("/v1/runs", "runs", project="net", label="nightly", limit=2, **query)
+    assert [run["id"] for run in labelled] == expected
 
 
 def test_labels_times_and_outcomes(server, runs):
@@ -58,6 +62,15 @@ def test_labels_times_and_outcomes(server, runs):
     assert commits(since=runs[2]["created_at"]) == [None, "c5", "c4"]
     assert commits(since="2001-02-03T04:05:06+02:00") == commits(since=981173106) == commits()
     assert commits(since="2999-01-01") == []
+
+
+def test_since_survives_a_clock_that_went_back(tmp_path):
+    with Server(tmp_path) as server:
+        ids = [server.run(kind="trace", model=scaler())["id"] for _ in range(3)]
+        with closing(sqlite3.connect(server.data / "lockstep.db")) as database, database:
+            times = zip((9000, 1000, 5000), ids, strict=True)
+            database.executemany("UPDATE runs SET created_at = ? WHERE id = ?", times)
+        assert [run["id"] for run in server.pages("/v1/runs", "runs", since=2)] == [ids[2], ids[0]]
 
 
 def test_trend(server, runs):

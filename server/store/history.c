@@ -14,6 +14,12 @@
     "(SELECT json_object('run', id, 'branch', branch, 'commit', commit_id, " \
     "'created_at', " SQL_TIME("created_at") ", 'status', status, 'metrics', json(metrics)) " \
     "FROM runs WHERE seq = run)"
+
+/* Where few runs are as new as a time, a list can stop at the first of them. A clock may go back, so
+ * that need not be the one with the earliest time. With no such run this is NULL, and the list empty. */
+#define FIRST_SINCE \
+    "(SELECT iif(count(*) < 5000, min(seq), 0) FROM " \
+    "(SELECT seq FROM runs INDEXED BY runs_by_time WHERE created_at >= ? LIMIT 5000))"
 /* clang-format on */
 
 Status history_read_summary(Txn *txn, int64_t seq, json_t **summary) {
@@ -33,16 +39,18 @@ Status history_read_run(Txn *txn, int64_t seq, json_t **run) {
 }
 
 /* SQLite has no statistics to choose by. Each index holds the columns of the filters after its own. */
-static const char *index_for(const RunFilter *filter) {
+static const char *source_for(const RunFilter *filter) {
+    if (filter->label_key)
+        return "(SELECT run AS seq, * FROM labels)";
     if (filter->commit)
-        return "runs_by_commit";
+        return "runs INDEXED BY runs_by_commit";
     if (filter->branch)
-        return "runs_by_branch";
+        return "runs INDEXED BY runs_by_branch";
     if (filter->project)
-        return "runs_by_project";
+        return "runs INDEXED BY runs_by_project";
     if (filter->verdict)
-        return "runs_by_verdict";
-    return filter->state ? "runs_by_state" : "runs_by_seq";
+        return "runs INDEXED BY runs_by_verdict";
+    return filter->state ? "runs INDEXED BY runs_by_state" : "runs INDEXED BY runs_by_seq";
 }
 
 static Param newest_of(Page page) {
@@ -51,9 +59,11 @@ static Param newest_of(Page page) {
 
 Status history_write_runs(Txn *txn, const RunFilter *filter, Page page, FILE *out) {
     LOCAL_SELECT(select);
-    text_printf(&select.sql, "SELECT seq, %s FROM runs WHERE seq IN (SELECT seq FROM runs INDEXED BY %s ",
-                SUMMARY, index_for(filter));
+    text_printf(&select.sql, "SELECT seq, %s FROM runs WHERE seq IN (SELECT seq FROM %s ", SUMMARY,
+                source_for(filter));
     select_add(&select, "WHERE seq <= ?", newest_of(page));
+    select_filter(&select, "AND key = ?", filter->label_key);
+    select_filter(&select, "AND value = ?", filter->label_value);
     select_filter(&select, "AND project = ?", filter->project);
     select_filter(&select, "AND branch = ?", filter->branch);
     select_filter(&select, "AND commit_id = ?", filter->commit);
@@ -62,13 +72,9 @@ Status history_write_runs(Txn *txn, const RunFilter *filter, Page page, FILE *ou
     select_filter(&select, "AND kind = ?", filter->kind);
     if (filter->passed >= 0)
         select_add(&select, "AND passed = ?", P_INT(filter->passed));
-    if (filter->since >= 0)
+    if (filter->since >= 0) {
         select_add(&select, "AND created_at >= ?", P_INT(filter->since));
-    /* The two indexes are merged as they are read, which is quick whichever of them has few matches. */
-    if (filter->label_key) {
-        select_add(&select, "INTERSECT SELECT run FROM labels WHERE run <= ?", newest_of(page));
-        select_add(&select, "AND key = ?", P_TEXT(filter->label_key));
-        select_add(&select, "AND value = ?", P_TEXT(filter->label_value));
+        select_add(&select, "AND seq >= " FIRST_SINCE, P_INT(filter->since));
     }
     select_add(&select, "ORDER BY 1 DESC LIMIT ? + 1) ORDER BY seq DESC", P_INT(page.limit));
     return select_write_page(&select, txn, "runs", page.limit, out);

@@ -62,7 +62,11 @@ Status run_insert(Txn *txn, const NewRun *run, RunRecord *record) {
     TRY(run_find(txn, id, NULL, record));
     Param seq = P_INT(record->seq);
     TRY(SQL_DO(txn, "INSERT INTO reports (run, request) VALUES (?, ?)", seq, P_TEXT(fields)));
-    TRY(SQL_DO(txn, "INSERT INTO labels SELECT ?, key, value FROM json_each(?)", seq, P_TEXT(labels)));
+    TRY(SQL_DO(
+        txn,
+        "INSERT INTO labels SELECT key, value, seq, passed, created_at, kind, state, verdict, project, "
+        "branch, commit_id FROM runs, json_each(?2) WHERE seq = ?1",
+        seq, P_TEXT(labels)));
     if (run->idempotency_key)
         TRY(SQL_DO(txn, "INSERT INTO idempotency_keys VALUES (?, ?, ?, ?)", seq, P_TEXT(run->project),
                    P_TEXT(run->idempotency_key), P_TEXT(run->fingerprint)));

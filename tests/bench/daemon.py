@@ -34,9 +34,10 @@ INSERT INTO runs SELECT i, printf('%024x', i), kind, state, iif(i % 50, 'close',
     'project-' || iif(i % 2, 0, i % 40), iif(i % 3, 'main', 'branch-' || (i % 999)), printf('%040x', i / 2),
     created_at + i, started_at, finished_at, 1, iif(i = 2, {LARGE}, 100), size FROM n, runs WHERE seq = 1;
 INSERT INTO reports SELECT i, summary, request, '{{}}' FROM n, reports WHERE run = 1;
-INSERT INTO labels SELECT i, 'target', 'cpu-' || (i % 4) FROM n;
-INSERT INTO labels SELECT i, 'nightly', '' FROM n WHERE i % 50;
-INSERT INTO labels VALUES (3, 'old', '');
+CREATE TEMP VIEW tags AS SELECT i, 'target' AS key, 'cpu-' || (i % 4) AS value FROM n
+    UNION ALL SELECT i, 'nightly', '' FROM n WHERE i % 50 UNION ALL SELECT 3, 'old', '';
+INSERT INTO labels SELECT key, value, seq, passed, created_at, kind, state, verdict, project, branch, commit_id
+    FROM tags JOIN runs ON seq = i;
 INSERT INTO outputs SELECT seq, 'logits', runs.project, runs.branch, iif(passed, 'SUCCESS', 'RESULT_DIFFERS'),
     (SELECT metrics FROM outputs) FROM runs WHERE seq > 1;
 CREATE TEMP TABLE copies AS
@@ -55,7 +56,7 @@ INSERT INTO row_bodies SELECT target + id - source, body
 OF_RUNS = f"""cursor=500 project=project-0&verdict=different project=project-0&branch=none branch=branch-3
     commit={77:040x} state=failed state=done&kind=einsum since=2999-01-01 since=2001-01-01 label=target=cpu-1
     label=target=cpu-1&verdict=identical label=nightly&since=2999-01-01 label=nightly&passed=false
-    label=target=cpu-0&project=project-0 label=old""".split()
+    label=target=cpu-0&project=project-0 label=old label=nightly&commit=none""".split()
 OF_ROWS = [
     "from=0",
     "op_type=Softmax",

@@ -129,10 +129,17 @@ static bool step_is_shared(const Runner *runner, const Step *step) {
     return true;
 }
 
-/* Random numbers are not comparable, so the candidate goes on from the baseline's. */
+/* Random numbers are not comparable, so the candidate goes on from the baseline's, unless it draws with
+ * other probabilities. */
 static bool draws_like_baseline(const Runner *runner, const Step *step) {
-    const Link *link = step->outputs[0] >= 0 ? &runner->search->links[step->outputs[0]] : NULL;
-    return (step_flags(step) & OP_RANDOM) && link && link_matched(link) && link->match != MATCH_SUBSTITUTE;
+    const Search *search = runner->search;
+    if (!(step_flags(step) & OP_RANDOM) || step->outputs[0] < 0)
+        return false;
+    EACH_INPUT (input, step)
+        if (!(step_flags(step) & OP_SHAPE_ONLY) && !runner->shared[input] && !runner->actual[input].agrees)
+            return false;
+    const Link *link = &search->links[step->outputs[0]];
+    return link_matched(link) && link->match != MATCH_SUBSTITUTE;
 }
 
 static Status runner_step(Runner *runner) {

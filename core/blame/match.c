@@ -197,24 +197,29 @@ static Status quest_try_far(Quest *quest) {
     return OK;
 }
 
-/* The first draw of the same kind that is not yet taken. */
+static bool differs_only_in_seed(const Step *a, const Step *b) {
+    int cursor = 0;
+    for (const char *name; (name = op_next_differing_attr(a->def, a->node, b->def, b->node, &cursor));)
+        if (strcmp(name, "seed") != 0)
+            return false;
+    return true;
+}
+
+/* The first draw from the same distribution that is not yet taken. */
 static Status quest_try_random(Quest *quest) {
-    const Baseline *baseline = &quest->search->baseline;
+    Search *search = quest->search;
+    const Baseline *baseline = &search->baseline;
     for (int base = 0; base < baseline->plan->slot_count && !link_matched(&quest->link); base++) {
         const Step *step = slot_step(baseline->plan, base);
-        if (step && step_same_operator(step, quest->step) &&
-            !quest->search->claims[baseline_root(baseline, base)] &&
-            baseline->sides[base]->dtype == quest->link.dtype &&
-            shape_equal(&baseline->sides[base]->shape, &quest->link.shape)) {
-            int cursor = 0;
-            const char *name =
-                op_next_differing_attr(step->def, step->node, quest->step->def, quest->step->node, &cursor);
-            if (name && strcmp(name, "seed") == 0)
-                name = op_next_differing_attr(step->def, step->node, quest->step->def, quest->step->node,
-                                              &cursor);
-            if (!name)
-                TRY(quest_try(quest, base, INFINITY, MATCH_RANDOM));
-        }
+        bool alike = step && step_same_operator(step, quest->step) &&
+                     !search->claims[baseline_root(baseline, base)] &&
+                     baseline->sides[base]->dtype == quest->link.dtype &&
+                     shape_equal(&baseline->sides[base]->shape, &quest->link.shape) &&
+                     differs_only_in_seed(step, quest->step);
+        if (alike && !(step_flags(step) & OP_SHAPE_ONLY))
+            TRY(operands_agree(search, quest->step, step, false, &alike));
+        if (alike)
+            TRY(quest_try(quest, base, INFINITY, MATCH_RANDOM));
     }
     return OK;
 }

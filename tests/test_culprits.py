@@ -200,6 +200,28 @@ def test_random_results_are_marked_and_raise_no_alarm(tmp_path):
     assert any("not comparable" in warning for warning in run["warnings"])
 
 
+@pytest.mark.parametrize("draw", ["Bernoulli (p)", "Multinomial <sample_size = 32> (p)"])
+def test_a_random_draw_does_not_hide_a_fault_in_its_probabilities(tmp_path, draw):
+    body = "p = {} (x)  {name} = {draw}  y = Cast <to = 1> ({name})"
+    baseline = build(body.format("Sigmoid", name="d", draw=draw), {})
+    assert not compare(tmp_path, baseline, build(body.format("Sigmoid", name="e", draw=draw), {}), status=0)["culprits"]
+    run = compare(tmp_path, baseline, build(body.format("Cos", name="e", draw=draw), {}), status=1)
+    assert [(c["cause"], names(c["candidate"])) for c in run["culprits"]] == [("operator", ["p"])]
+
+
+def test_a_fused_normalisation_with_too_few_groups(tmp_path):
+    """Its input, normalised as the baseline does, would also put it right."""
+    constants = {"w": W, "ones": ONES, "zeros": 0 * ONES, "unit": ONES[:4], "none": 0 * ONES[:4], "flat": [6, 32]}
+    unfused = "g = Reshape (h, split)  n = InstanceNormalization (g, unit, none)  y = Reshape (n, flat)"
+    fused = "g = Reshape (h, split)  n = GroupNormalization <num_groups = 2> (g, ones, zeros)  y = Reshape (n, flat)"
+    baseline = build(f"h = MatMul (x, w)  {unfused}", {**constants, "split": [6, 4, 8]}, opset=21)
+    candidate = build(f"h = MatMul (x, w)  {fused}", {**constants, "split": [6, 32, 1]}, opset=21)
+    [culprit] = compare(tmp_path, baseline, candidate, status=1)["culprits"]
+    assert culprit["message"] == (
+        "GroupNormalization 'n' has num_groups 2, and would agree with the baseline if that were 4."
+    )
+
+
 def test_overflow_is_followed_to_where_it_shows(tmp_path):
     body = "{}  p = Mul (h, h)  m = ReduceMean <axes = [1]> (p)  s = Sqrt (m)  q = Div (h, s)  y = Cast <to = 1> (q)"
     pair = [build(body.format(first), {}) for first in ("h = Identity (x)", "h = Cast <to = 10> (x)")]

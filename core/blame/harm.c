@@ -10,16 +10,8 @@ static Status own_as_baseline(Search *search, int slot, Value **value) {
     if ((*value)->kind != VALUE_TENSOR || !dtype_in((*value)->dtype, TYPES_REAL))
         return OK;
     Tensor *own = tensor_cast(cx, link_real_value(cx, link, *value), side->dtype);
-    if (link->layout) {
-        int back[MAX_RANK];
-        Shape transposed = link->layout->shape;
-        for (int k = 0; k < transposed.rank; k++) {
-            back[link->layout->perm[k]] = k;
-            transposed.dims[k] = link->layout->shape.dims[link->layout->perm[k]];
-        }
-        own = tensor_transpose(cx, tensor_reshape(cx, own, &transposed), back);
-    }
-    NEED(cx, *value = tensor_reshape(cx, own, &side->shape));
+    const Swap swap = link_swap(search, slot);
+    NEED(cx, *value = layout_undo(cx, &swap.layout, own, &side->shape));
     return OK;
 }
 

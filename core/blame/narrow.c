@@ -7,13 +7,39 @@ typedef struct Narrowing {
     Search *search;
     const Stretches *stretches;
     const Swap *swap;
-    double healed;
+    double distance, healed;
     int replays;
     Swap found;
 } Narrowing;
 
+/* To replace a matched result is to say that the candidate skips what the baseline does next. If so, the
+ * baseline is just as far off when it skips that too. It is not if the candidate does it later and
+ * wrongly, as with a normalisation, which changes nothing the second time. */
+static Status skipping_explains(Narrowing *narrowing, const Swap *inner, bool *explains) {
+    Search *search = narrowing->search;
+    const Link *link = &search->links[inner->slot];
+    const Side *side = search->baseline.sides[inner->base];
+    *explains = true;
+    if (!link_matched(link) ||
+        link_root(search, inner->slot) == baseline_root(&search->baseline, inner->base) ||
+        !isfinite(narrowing->distance) || link->kind != VALUE_TENSOR || !dtype_is_float(link->dtype) ||
+        link->sketch.count != search->baseline.sketches[inner->base].count)
+        return OK;
+    Replay skipping = {.of_baseline = true, .slot = inner->base};
+    Value *own;
+    double distance;
+    TRY(store_get(search->store, inner->slot, &own));
+    own = tensor_cast(search->cx, own, side->dtype);
+    NEED(search->cx, skipping.value = layout_undo(search->cx, &inner->layout, own, &side->shape));
+    TRY(stretches_replay(search, narrowing->stretches, narrowing->swap, &skipping, &distance));
+    *explains = fabs(distance - narrowing->distance) <= narrowing->distance / 2;
+    return OK;
+}
+
 static Status try_inner_swap(Narrowing *narrowing, const Swap *inner) {
     Search *search = narrowing->search;
+    if (narrowing->found.slot >= 0)
+        return OK;
     CTX_SCOPE(search->cx);
     Value *value;
     double distance;
@@ -23,7 +49,10 @@ static Status try_inner_swap(Narrowing *narrowing, const Swap *inner) {
     narrowing->replays++;
     TRY(stretches_replay(search, narrowing->stretches, narrowing->swap,
                          &(Replay){.slot = inner->slot, .value = value}, &distance));
-    if (distance <= narrowing->healed)
+    bool heals = distance <= narrowing->healed;
+    if (heals)
+        TRY(skipping_explains(narrowing, inner, &heals));
+    if (heals)
         narrowing->found = *inner;
     return OK;
 }
@@ -54,15 +83,15 @@ static Status try_inner_pair(Narrowing *narrowing, int slot, int base) {
     bool same_count = link->sketch.count == search->baseline.sketches[base].count,
          same_shape = shape_equal(&link->shape, &side->shape);
     bool alike = side->step && step_same_operator(side->step, slot_step(search->plan, slot));
-    Swap inner = {slot, base, .shape = side->shape};
+    bool reshapes =
+        same_count && !same_shape && link_root(search, slot) != baseline_root(&search->baseline, base);
+    /* The result's own shape comes first: in the baseline's, the shape is taken to be the fault. */
+    Swap inner = {slot, base, .shape = link->shape};
+    if (reshapes)
+        TRY(try_inner_swap(narrowing, &inner));
     if (same_shape || alike || (same_count && side->shape.rank == link->shape.rank))
-        TRY(try_inner_swap(narrowing, &inner));
-    if (!same_count || same_shape || link_root(search, slot) == baseline_root(&search->baseline, base))
-        return OK;
-    inner.shape = link->shape;
-    if (narrowing->found.slot < 0)
-        TRY(try_inner_swap(narrowing, &inner));
-    if (narrowing->found.slot < 0 && layout_next(&side->shape, &link->shape, &(int){0}, &inner.layout))
+        TRY(try_inner_swap(narrowing, &(Swap){slot, base, .shape = side->shape}));
+    if (reshapes && layout_next(&side->shape, &link->shape, &(int){0}, &inner.layout))
         TRY(try_inner_swap(narrowing, &inner));
     return OK;
 }
@@ -156,8 +185,12 @@ static Status narrow_within(Search *search, Swap *swap) {
     double distance;
     TRY(stretches_collect(search, swap->slot, swap->base, true, &stretches));
     TRY(stretches_replay(search, &stretches, swap, &(Replay){0}, &distance));
-    Narrowing narrowing = {search, &stretches, swap,
-                           fmin(stretches_tolerance(search, &stretches), distance / 3), .found.slot = -1};
+    Narrowing narrowing = {search,
+                           &stretches,
+                           swap,
+                           distance,
+                           fmin(stretches_tolerance(search, &stretches), distance / 3),
+                           .found.slot = -1};
     VEC_EACH (index, &stretches.candidate.steps)
         EACH_OUTPUT (slot, &search->plan->steps[*index])
             TRY(try_inner_slot(&narrowing, slot));

@@ -127,6 +127,24 @@ static Status repair_by_guessing(Inquiry *inquiry, const Step *step) {
     return OK;
 }
 
+/* A fused node counts its heads or groups where the unfused nodes have an axis of that size. */
+static Status repair_from_shapes(Inquiry *inquiry, const Step *step) {
+    const Baseline *baseline = &inquiry->search->baseline;
+    CLEANUP(vec_free) IntVec sizes = {0};
+    VEC_EACH (index, &inquiry->stretches->baseline.steps)
+        EACH_OUTPUT (base, &baseline->plan->steps[*index])
+            for (int axis = 0; axis < baseline->sides[base]->shape.rank; axis++) {
+                int size = (int)MIN(baseline->sides[base]->shape.dims[axis], INT32_MAX);
+                if (!list_holds(&sizes, size))
+                    TRY(vec_push(&sizes, size, &inquiry->search->cx->err));
+            }
+    for (const AttrSpec *spec = step->def->attrs; spec && spec->fallback.name; spec++)
+        if (spec->rule == SPEC_REQUIRED)
+            VEC_EACH (size, &sizes)
+                TRY(try_attribute(inquiry, step, spec, &(Attr){.kind = ATTR_INT, .i = *size}, NULL));
+    return OK;
+}
+
 static Status try_operand(Inquiry *inquiry, const Step *step, int position, const Step *base_step, int base) {
     Search *search = inquiry->search;
     int slot = step->inputs[position];
@@ -311,8 +329,9 @@ static Status repair_operator(Inquiry *inquiry, const Step *step) {
 }
 
 Status repair_any(Inquiry *inquiry) {
-    static const Repair repairs[] = {repair_from_baseline, repair_operands, repair_order,
-                                     repair_by_guessing,   repair_operator, repair_by_fitting};
+    static const Repair repairs[] = {repair_from_baseline, repair_operands,    repair_order,
+                                     repair_by_guessing,   repair_from_shapes, repair_operator,
+                                     repair_by_fitting};
     for (size_t k = 0; k < COUNT_OF(repairs); k++)
         TRY(for_each_step(inquiry, repairs[k]));
     return OK;

@@ -275,6 +275,15 @@ Tensor *layout_apply(Ctx *cx, const Layout *layout, Tensor *expected, const Shap
     return expected && shape_equal(&expected->shape, like) ? expected : tensor_reshape(cx, expected, like);
 }
 
+Tensor *layout_undo(Ctx *cx, const Layout *layout, Tensor *got, const Shape *like) {
+    Layout back = {.shape.rank = layout->shape.rank};
+    for (int k = 0; k < back.shape.rank; k++) {
+        back.perm[layout->perm[k]] = k;
+        back.shape.dims[k] = layout->shape.dims[layout->perm[k]];
+    }
+    return layout_apply(cx, &back, got, like);
+}
+
 double rounding_distance(DType dtype) {
     if (dtype_in(dtype, TYPES_COMPLEX))
         dtype = dtype == DT_C64 ? DT_F32 : DT_F64;

@@ -296,14 +296,6 @@ def test_failure_in_an_iteration_names_it_and_keeps_the_rows(tmp_path):
     assert any((row["baseline"] or {}).get("path") == "loop/body[1]" for row in result["rows"])
 
 
-def test_endless_loop_meets_its_limit(tmp_path):
-    body = graph([], {"i": COUNT, "c": FLAG, "h": X}, {"c": FLAG, "h": X})
-    model = make_model([node("Loop", ["", "", "x"], ["y"], "spin", body=body)], {"x": X}, ["y"])
-    sentence = refusal("trace", save_model(tmp_path / "model.onnx", model), "--format", "text")
-    assert "Loop 'spin'" in sentence
-    assert "limit of 1000000 iterations" in sentence
-
-
 def test_random_numbers_differ_between_iterations(tmp_path):
     body = graph([node("RandomUniform", [], ["r"], shape=[1])], {"i": COUNT, "c": FLAG}, {"c": FLAG, "r": FLOATS})
     model = make_model([node("Loop", ["n", "go"], ["y"], body=body)], loop_inputs(5), ["y"])
@@ -384,12 +376,3 @@ def test_recursive_function_is_refused(tmp_path):
     functions = [function(name, ["v"], [call(other, ["v"], "w")]) for name, other in ("AB", "BA")]
     model = with_functions([call("A", ["x"], "y")], {"x": X}, *functions)
     assert "call itself" in refusal("trace", save_model(tmp_path / "model.onnx", model))
-
-
-def test_functions_that_multiply_are_refused(tmp_path):
-    functions = [function("F0", ["v"], [node("Neg", ["v"], ["w"])])]
-    for level in range(1, 60):
-        calls = [call(f"F{level - 1}", ["v"], "u"), call(f"F{level - 1}", ["u"], "w")]
-        functions.append(function(f"F{level}", ["v"], calls))
-    model = with_functions([call("F59", ["x"], "y")], {"x": X}, *functions)
-    assert "with its functions inlined" in refusal("trace", save_model(tmp_path / "model.onnx", model))

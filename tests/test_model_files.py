@@ -12,6 +12,7 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from onnx import TensorProto, helper, numpy_helper
 
+from hostile import delimited
 from support import MODELS, ROOT, evaluate, lockstep, make_model, refusal, report, save_model, tarred, zipped
 
 node = helper.make_node
@@ -116,26 +117,6 @@ def graph_file(*nodes, **options):
     return make_model(nodes, {"x": WEIGHT}, ["y"], **options).SerializeToString()
 
 
-def field_head(number, size):
-    length = bytearray()
-    while size >= 0x80:
-        length.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([number << 3 | 2, *length, size])
-
-
-def delimited(number, payload):
-    return field_head(number, len(payload)) + payload
-
-
-def nested_file(depth):
-    """Written by hand, since protobuf's own encoder has a limit on depth too."""
-    graph = b""
-    for _ in range(depth):
-        graph = delimited(1, delimited(5, delimited(6, graph)))
-    return b"\x08\x08" + delimited(7, graph)
-
-
 GOOD = graph_file(node("Relu", ["x"], ["y"]))
 BAD_FILES = {
     "empty": (b"", "is empty"),
@@ -157,7 +138,6 @@ BAD_FILES = {
     "unknown dtype": (tensor_file(data_type=99), "number 99"),
     "sparse index": (sparse_file(6, [2, 3]), "index 6 is outside"),
     "huge sparse": (sparse_file(0, [2**20, 2**19]), "limit of 4 GiB"),
-    "deep nesting": (nested_file(3000), "nested too deeply"),
     "many parts": (b"\x08\x08" + delimited(7, delimited(1, b"\x2a\x00" * 5_000_001)), "limit of 5000000"),
     "cycle": (graph_file(node("Add", ["x", "z"], ["y"]), node("Relu", ["y"], ["z"])), "cycle"),
     "undefined input": (graph_file(node("Relu", ["z"], ["y"])), "nothing defines 'z'"),

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from hostile import field_head
 from service import Server
 from support import make_model, report, save_model
-from test_model_files import field_head
 
 LAYERS, WIDTH = 9, 8192
 LAYER_BYTES = WIDTH * WIDTH * 4

@@ -102,6 +102,15 @@ static void multiply_by_tiles(const Gemm *g) {
     }
 }
 
+/* OpenBLAS clears the result in a pass of its own, which is slower than one memset. */
+static void multiply_floats(const Gemm *g, CBLAS_TRANSPOSE a, CBLAS_TRANSPOSE b) {
+    bool contiguous = g->ldc == g->n;
+    if (contiguous && !g->accumulate)
+        memset(g->c, 0, g->m * g->n * sizeof(float));
+    cblas_sgemm(CblasRowMajor, a, b, (int)g->m, (int)g->n, (int)g->k, 1, g->a, (int)g->lda, g->b, (int)g->ldb,
+                contiguous || g->accumulate, g->c, (int)g->ldc);
+}
+
 void gemm_serial(const Gemm *g) {
     if (!g->m || !g->n)
         return;
@@ -117,8 +126,7 @@ void gemm_serial(const Gemm *g) {
     else if (g->lane == LANE_F32 && g->m == 1)
         multiply_row(g);
     else if (g->lane == LANE_F32)
-        cblas_sgemm(CblasRowMajor, a, b, (int)g->m, (int)g->n, (int)g->k, 1, g->a, (int)g->lda, g->b,
-                    (int)g->ldb, g->accumulate, g->c, (int)g->ldc);
+        multiply_floats(g, a, b);
     else if (g->lane == LANE_F64)
         cblas_dgemm(CblasRowMajor, a, b, (int)g->m, (int)g->n, (int)g->k, 1, g->a, (int)g->lda, g->b,
                     (int)g->ldb, g->accumulate, g->c, (int)g->ldc);

@@ -80,6 +80,22 @@ static bool explain_opset(Inquiry *inquiry, const Step *step, const Step *base_s
     return true;
 }
 
+static void describe_operators(Inquiry *inquiry, const Step *step, const Step *base_step,
+                               bool same_operators) {
+    const Plan *plan = inquiry->search->plan, *base_plan = inquiry->search->baseline.plan;
+    if (base_step && step_moves(step) && !step_moves(base_step)) {
+        text_add(&inquiry->message, " only passes its input on, where the baseline computes ");
+        list_operators(base_plan, &inquiry->base_core, &inquiry->message);
+    } else if (!base_step || (step_moves(base_step) && !step_moves(step))) {
+        text_add(&inquiry->message, " has no counterpart in the baseline");
+    } else if (!same_operators) {
+        text_add(&inquiry->message, ": the candidate computes ");
+        list_operators(plan, &inquiry->core, &inquiry->message);
+        text_add(&inquiry->message, " where the baseline computes ");
+        list_operators(base_plan, &inquiry->base_core, &inquiry->message);
+    }
+}
+
 Status explain_by_outline(Inquiry *inquiry) {
     Search *search = inquiry->search;
     const Plan *plan = search->plan, *base_plan = search->baseline.plan;
@@ -116,19 +132,10 @@ Status explain_by_outline(Inquiry *inquiry) {
                                    : CAUSE_OPERATOR,
                   step, base_step);
     inquiry->culprit.candidate.focus = inquiry->culprit.baseline.focus = NULL;
-    if (by_weight) {
+    if (by_weight)
         text_add(&inquiry->message, " computes with other constants than the baseline");
-    } else if (base_step && step_moves(step) && !step_moves(base_step)) {
-        text_add(&inquiry->message, " only passes its input on, where the baseline computes ");
-        list_operators(base_plan, &inquiry->base_core, &inquiry->message);
-    } else if (!base_step || (step_moves(base_step) && !step_moves(step))) {
-        text_add(&inquiry->message, " has no counterpart in the baseline");
-    } else if (!same_operators) {
-        text_add(&inquiry->message, ": the candidate computes ");
-        list_operators(plan, &inquiry->core, &inquiry->message);
-        text_add(&inquiry->message, " where the baseline computes ");
-        list_operators(base_plan, &inquiry->base_core, &inquiry->message);
-    }
+    else
+        describe_operators(inquiry, step, base_step, same_operators);
     text_printf(&inquiry->message, "; its result %s", text_string(&effect));
     return OK;
 }

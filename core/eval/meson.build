@@ -10,5 +10,6 @@ core_sources += files(
   'stepper.c',
   'store.c',
   'unroll.c',
+  'unroll_loop.c',
   'unroll_pair.c',
 )

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/path.h"
 #include "jobs/job.h"
 
 enum { MOST_LABELS = 64, LONGEST_FILE_NAME = 1024 };
@@ -13,14 +14,10 @@ typedef struct FieldName {
     bool external_data;
 } FieldName;
 
-static bool ends_with(const char *text, const char *end) {
-    size_t length = strlen(text);
-    return length >= strlen(end) && strcasecmp(text + length - strlen(end), end) == 0;
-}
-
 static FieldName field_name_parse(const char *name) {
     const char *dot = strchr(name, '.');
-    bool data = !dot && !option_find(name) && (ends_with(name, "-data") || ends_with(name, "_data"));
+    bool data =
+        !dot && !option_find(name) && (path_ends_with(name, "-data") || path_ends_with(name, "_data"));
     size_t length = dot ? (size_t)(dot - name) : strlen(name) - (data ? strlen("-data") : 0);
     char option[64];
     snprintf(option, sizeof option, "%.*s", (int)length, name);
@@ -111,7 +108,7 @@ static Status file_read(json_t *fields, FieldName field, const Part *part, Error
         return OK; /* a browser's file input that was left empty */
     if (field.spec->type == OPTION_FILE && !field.external_data &&
         fields_have_model(fields, field.spec->name)) {
-        if (!*given || ends_with(given, ".onnx"))
+        if (!*given || path_ends_with(given, ".onnx"))
             return FAIL(err, ERR_INVALID,
                         "the form has two models as '%s'; further parts are its external data",
                         field.spec->name);

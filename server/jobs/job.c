@@ -98,12 +98,9 @@ Status job_make_folder(const json_t *description, const Storage *store, const ch
     const char *name;
     json_t *sha256;
     json_object_foreach (json_object_get(description, "files"), name, sha256) {
-        Status status =
-            file_place(blob_path(store->folder.text, json_string_value(sha256)).text, folder, name, err);
-        if (status != OK) {
-            error_prefix(err, "'%s'", name);
-            return status;
-        }
+        TRY_IN(err,
+               file_place(blob_path(store->folder.text, json_string_value(sha256)).text, folder, name, err),
+               "'%s'", name);
     }
     LOCAL_STRING(text) = json_compact(description);
     if (!text)

@@ -51,7 +51,8 @@ static void mutex_release(pthread_mutex_t **mutex) {
     pthread_mutex_unlock(*mutex);
 }
 
-#define HOLD(mutex) CLEANUP(mutex_release) pthread_mutex_t *held = (pthread_mutex_lock(mutex), mutex)
+#define HOLD(mutex)                                                                                          \
+    CLEANUP(mutex_release) __attribute__((unused)) pthread_mutex_t *held = (pthread_mutex_lock(mutex), mutex)
 
 #define UNLINK(head, item)                                                                                   \
     for (__typeof__(item) *link = &(head); *link; link = &(*link)->next)                                     \

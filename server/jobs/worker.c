@@ -54,8 +54,7 @@ static void memory_restrict(const Options *options) {
         setrlimit(RLIMIT_DATA, &(struct rlimit){most, most});
 }
 
-/* The daemon weighs all the files, but only now and then. One byte too many is let through, for it to find.
- */
+/* The daemon weighs all the files only now and then. One byte too many is let through for it to find. */
 static void files_restrict(int64_t max_scratch) {
     rlim_t most = (rlim_t)max_scratch + 1;
     if (max_scratch > 0)

@@ -76,7 +76,7 @@ MUST_USE Status sql_json(Txn *txn, json_t **value, const char *sql, const Param 
 MUST_USE Status sql_script(sqlite3 *db, const char *sql, Error *err);
 Status sql_failure(sqlite3 *db, Error *err);
 
-/* A statement put together from clauses, with their parameters.  */
+/* A statement put together from clauses, with their parameters. */
 typedef struct Select {
     Text sql;
     Param params[24];

@@ -124,10 +124,8 @@ Status storage_open(Storage *store, const char *folder, StorageMode mode, Error 
                        .returned = PTHREAD_COND_INITIALIZER};
     /* Counting its memory would make every allocation of SQLite take one lock. */
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-    Status status = storage_enter(store, folder, mode, err);
-    if (status != OK)
-        error_prefix(err, "cannot use the data folder '%s'", folder);
-    return status;
+    TRY_IN(err, storage_enter(store, folder, mode, err), "cannot use the data folder '%s'", folder);
+    return OK;
 }
 
 void storage_close(Storage *store) {

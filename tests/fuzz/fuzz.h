@@ -1,5 +1,5 @@
 /* The fuzz targets. Each takes any bytes, and aborts only if the product breaks a promise.
- * docs/fuzzing.md says how to run them. */
+ * docs/testing.md says how to run them. */
 #pragma once
 
 #include <stdio.h>

@@ -247,6 +247,17 @@ def test_one_ruined_channel_shows(tmp_path):
     assert culprit["channel"] == {"axis": 1, "index": 5, "error": 1}
 
 
+@pytest.mark.parametrize("tail", ["Identity (d)", "MatMul (d, w)"])
+def test_quantisation_does_not_hide_another_attribute(tmp_path, tail):
+    constants = {"w": W, "step": np.float32(4 / 127), "zero": np.int8(0)}
+    baseline = build(f"d = LeakyRelu <alpha = 0.1> (x)  y = {tail}", constants)
+    body = "l = LeakyRelu <alpha = {}> (x)  q = QuantizeLinear (l, step, zero)  d = DequantizeLinear (q, step, zero)"
+    same, other = (build(f"{body.format(alpha)}  y = {tail}", constants) for alpha in (0.1, 0.11))
+    assert not logic(compare(tmp_path, baseline, same))
+    [culprit] = logic(compare(tmp_path, baseline, other))
+    assert culprit["message"] == "LeakyRelu 'l' has alpha 0.11, the baseline 0.1."
+
+
 def test_clipping_is_saturation(tmp_path):
     candidate = build(QUANTISED, {"w": W, "step": np.float32(1 / 127), "zero": np.int8(0)})
     run = compare(tmp_path, build("y = MatMul (x, w)", {"w": W}), candidate)

@@ -47,6 +47,40 @@ static Status audit_fusion(Search *search, int slot) {
     return inquiry.solved ? culprit_record(&inquiry) : OK;
 }
 
+/* Whether the two are one operator on the same operands, and still not the same function. */
+static Status differ_in_attributes(Search *search, const Step *step, const Step *base_step, bool *differ) {
+    int slot = step->outputs[0], base = base_step->outputs[0];
+    *differ = step->def && step->def == base_step->def && !step_moves(step) &&
+              !step_same_function(step, base_step) && step->input_count == base_step->input_count &&
+              slot >= 0 && base >= 0 && search->roles[slot].live && !link_matched(&search->links[slot]) &&
+
+              shape_equal(&search->links[slot].shape, &search->baseline.sides[base]->shape);
+    for (int k = 0; k < step->input_count && *differ; k++)
+        TRY(match_operand(search, step->inputs[k], base_step->inputs[k], differ));
+    return OK;
+}
+
+Status audit_insides(Search *search, const Stretches *stretches) {
+    VEC_EACH (index, &stretches->candidate.steps)
+        VEC_EACH (base_index, &stretches->baseline.steps) {
+            const Step *step = &search->plan->steps[*index],
+                       *base_step = &search->baseline.plan->steps[*base_index];
+            bool differ;
+            if (step->forwards || base_step->forwards)
+                continue;
+            TRY(differ_in_attributes(search, step, base_step, &differ));
+            if (differ)
+                TRY(audit_departure(search, &(Departure){1, step->outputs[0], base_step->outputs[0]}));
+        }
+    return OK;
+}
+
+static Status audit_loose_match(Search *search, int slot) {
+    LOCAL_STRETCHES(stretches);
+    TRY(stretches_collect(search, slot, search->links[slot].base, false, &stretches));
+    return audit_insides(search, &stretches);
+}
+
 Status audit_doubt(Search *search, int slot, int depth, bool *doubtful) {
     const Link *link = &search->links[slot];
     *doubtful = false;
@@ -66,6 +100,8 @@ Status audit_doubt(Search *search, int slot, int depth, bool *doubtful) {
 Status audit_match(Search *search, int slot) {
     const Link *link = &search->links[slot];
     const Step *step = slot_step(search->plan, slot);
+    if (link->match == MATCH_VALUE && link->distance > 2 * TOLERANCE_FLOAT32)
+        TRY(audit_loose_match(search, slot));
     if (link->match != MATCH_VALUE || link->like < 0 || step_moves(step))
         return OK;
     Departure departure;

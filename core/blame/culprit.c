@@ -105,8 +105,10 @@ Status culprit_convict(Search *search, const Swap *swap) {
         return link_substitute(search, swap, MATCH_VALUE);
     TRY(precision_explains(&inquiry, &by_precision));
     by_precision |= rest_only_rounds(search, swap->slot);
-    if (by_precision) /* it is ranked with the other losses of precision */
+    if (by_precision) { /* it is ranked with the other losses of precision */
+        TRY(audit_insides(search, &stretches));
         return link_substitute(search, swap, MATCH_SIBLING);
+    }
     explain_layout(&inquiry);
     if (!inquiry.solved)
         TRY(compare_single_steps(&inquiry));

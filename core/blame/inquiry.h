@@ -49,6 +49,9 @@ MUST_USE Status culprit_record(Inquiry *inquiry);
 /* audit.c: a matched result may still hide a fault. */
 MUST_USE Status audit_match(Search *search, int slot);
 
+/* Stretches that agree but for coarse rounding may each hold the same node, with other attributes. */
+MUST_USE Status audit_insides(Search *search, const Stretches *stretches);
+
 /* Whether a loose match, `depth` steps after the last, is further off than precision explains. A
  * residual connection can dilute a fault that far. */
 MUST_USE Status audit_doubt(Search *search, int slot, int depth, bool *doubtful);

@@ -254,7 +254,7 @@ def test_quantisation_does_not_hide_another_attribute(tmp_path, tail):
     body = "l = LeakyRelu <alpha = {}> (x)  q = QuantizeLinear (l, step, zero)  d = DequantizeLinear (q, step, zero)"
     same, other = (build(f"{body.format(alpha)}  y = {tail}", constants) for alpha in (0.1, 0.11))
     assert not logic(compare(tmp_path, baseline, same))
-    [culprit] = logic(compare(tmp_path, baseline, other))
+    [culprit] = compare(tmp_path, baseline, other)["culprits"]
     assert culprit["message"] == "LeakyRelu 'l' has alpha 0.11, the baseline 0.1."
 
 

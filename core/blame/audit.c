@@ -60,7 +60,8 @@ static Status differ_in_attributes(Search *search, const Step *step, const Step 
     return OK;
 }
 
-Status audit_insides(Search *search, const Stretches *stretches) {
+Status audit_insides(Search *search, const Stretches *stretches, bool *faulty) {
+    size_t known = search->findings->culprits.count;
     VEC_EACH (index, &stretches->candidate.steps)
         VEC_EACH (base_index, &stretches->baseline.steps) {
             const Step *step = &search->plan->steps[*index],
@@ -72,13 +73,18 @@ Status audit_insides(Search *search, const Stretches *stretches) {
             if (differ)
                 TRY(audit_departure(search, &(Departure){1, step->outputs[0], base_step->outputs[0]}));
         }
+    *faulty = search->findings->culprits.count > known;
     return OK;
 }
 
 static Status audit_loose_match(Search *search, int slot) {
     LOCAL_STRETCHES(stretches);
     TRY(stretches_collect(search, slot, search->links[slot].base, false, &stretches));
-    return audit_insides(search, &stretches);
+    bool faulty;
+    TRY(audit_insides(search, &stretches, &faulty));
+    if (faulty) /* its error must not be ranked as a loss of precision too */
+        search->links[slot].match = MATCH_SUBSTITUTE;
+    return OK;
 }
 
 Status audit_doubt(Search *search, int slot, int depth, bool *doubtful) {

@@ -106,8 +106,9 @@ Status culprit_convict(Search *search, const Swap *swap) {
     TRY(precision_explains(&inquiry, &by_precision));
     by_precision |= rest_only_rounds(search, swap->slot);
     if (by_precision) { /* it is ranked with the other losses of precision */
-        TRY(audit_insides(search, &stretches));
-        return link_substitute(search, swap, MATCH_SIBLING);
+        bool faulty;
+        TRY(audit_insides(search, &stretches, &faulty));
+        return link_substitute(search, swap, faulty ? MATCH_SUBSTITUTE : MATCH_SIBLING);
     }
     explain_layout(&inquiry);
     if (!inquiry.solved)

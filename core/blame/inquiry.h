@@ -50,7 +50,7 @@ MUST_USE Status culprit_record(Inquiry *inquiry);
 MUST_USE Status audit_match(Search *search, int slot);
 
 /* Stretches that agree but for coarse rounding may each hold the same node, with other attributes. */
-MUST_USE Status audit_insides(Search *search, const Stretches *stretches);
+MUST_USE Status audit_insides(Search *search, const Stretches *stretches, bool *faulty);
 
 /* Whether a loose match, `depth` steps after the last, is further off than precision explains. A
  * residual connection can dilute a fault that far. */

@@ -55,9 +55,7 @@ static Status differ_in_attributes(Search *search, const Step *step, const Step 
               slot >= 0 && base >= 0 && search->roles[slot].live && !link_matched(&search->links[slot]) &&
 
               shape_equal(&search->links[slot].shape, &search->baseline.sides[base]->shape);
-    for (int k = 0; k < step->input_count && *differ; k++)
-        TRY(match_operand(search, step->inputs[k], base_step->inputs[k], differ));
-    return OK;
+    return *differ ? operands_agree(search, step, base_step, false, differ) : OK;
 }
 
 Status audit_insides(Search *search, const Stretches *stretches, bool *faulty) {

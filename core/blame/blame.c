@@ -127,6 +127,15 @@ static Status conclude(Search *search, const Pairs *pairs, const Actual *actual,
     return rows_list(search, pairs, actual);
 }
 
+Status comparison_unroll(Ctx *cx, Comparison *comparison, Unrolled unrolled[2]) {
+    TRY(plan_unroll_pair(cx, (const Plan *[]){comparison->baseline, comparison->candidate},
+                         (Value *const *[]){comparison->baseline_inputs, comparison->candidate_inputs},
+                         unrolled));
+    comparison->baseline = unrolled[0].plan;
+    comparison->candidate = unrolled[1].plan;
+    return OK;
+}
+
 Status blame_compare(Ctx *cx, const Comparison *comparison, Findings *findings) {
     CLEANUP(search_close) Search search = {cx, comparison, findings, .plan = comparison->candidate};
     TRY(baseline_open(&search.baseline, cx, comparison->baseline, comparison->baseline_inputs,

@@ -72,5 +72,8 @@ typedef struct Findings {
 
 void findings_close(Findings *findings);
 
+/* Replaces both plans by those that run on these inputs, with their control flow laid flat. */
+MUST_USE Status comparison_unroll(Ctx *cx, Comparison *comparison, Unrolled unrolled[2]);
+
 /* If a model fails midway, so does this, and the findings hold the rows and culprits so far. */
 MUST_USE Status blame_compare(Ctx *cx, const Comparison *comparison, Findings *findings);

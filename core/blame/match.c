@@ -59,8 +59,7 @@ Status match_operand(Search *search, int slot, int base, bool *agrees) {
     return OK;
 }
 
-static Status operands_agree(Search *search, const Step *step, const Step *base_step, bool crossed,
-                             bool *agree) {
+Status operands_agree(Search *search, const Step *step, const Step *base_step, bool crossed, bool *agree) {
     *agree = true;
     for (int live = 1; live >= 0; live--) /* the live ones first, since those cost nothing */
         for (int k = 0; k < step->input_count && *agree; k++)

@@ -135,8 +135,7 @@ static Status repair_from_shapes(Inquiry *inquiry, const Step *step) {
         EACH_OUTPUT (base, &baseline->plan->steps[*index])
             for (int axis = 0; axis < baseline->sides[base]->shape.rank; axis++) {
                 int size = (int)MIN(baseline->sides[base]->shape.dims[axis], INT32_MAX);
-                if (!list_holds(&sizes, size))
-                    TRY(vec_push(&sizes, size, &inquiry->search->cx->err));
+                TRY(list_add(inquiry->search->cx, &sizes, size));
             }
     for (const AttrSpec *spec = step->def->attrs; spec && spec->fallback.name; spec++)
         if (spec->rule == SPEC_REQUIRED)

@@ -138,6 +138,10 @@ MUST_USE Status match_step(Search *search, const Step *step);
 /* Whether an operand is the baseline's but for rounding. */
 MUST_USE Status match_operand(Search *search, int slot, int base, bool *agrees);
 
+/* The same for all operands of two steps that have equally many; with `crossed`, of two in reverse. */
+MUST_USE Status operands_agree(Search *search, const Step *step, const Step *base_step, bool crossed,
+                               bool *agree);
+
 /* foresight.c: sets `spare` in the baseline, before it runs. */
 MUST_USE Status foresee_spare_results(Search *search);
 

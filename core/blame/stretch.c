@@ -16,7 +16,7 @@ bool list_holds(const IntVec *list, int item) {
     return false;
 }
 
-static Status list_add(Ctx *cx, IntVec *list, int item) {
+Status list_add(Ctx *cx, IntVec *list, int item) {
     return list_holds(list, item) ? OK : vec_push(list, item, &cx->err);
 }
 

@@ -19,6 +19,7 @@ MUST_USE Status stretches_collect(Search *search, int slot, int base, bool wide,
 void stretches_close(Stretches *stretches);
 #define LOCAL_STRETCHES(name) CLEANUP(stretches_close) Stretches name = {0}
 bool list_holds(const IntVec *list, int item);
+MUST_USE Status list_add(Ctx *cx, IntVec *list, int item); /* unless it is there */
 
 /* The steps that do arithmetic on the way to the end, or the moves if there are none. */
 MUST_USE Status stretch_core(Ctx *cx, const Plan *plan, const Role *roles, const Stretch *stretch,

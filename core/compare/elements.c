@@ -108,7 +108,7 @@ static Tensor *reordered(Ctx *cx, const Tensor *x, const size_t *order) {
     Tensor *y = tensor_new(cx, x->dtype, &x->shape);
     size_t size = dtype_size(x->dtype);
     for (size_t k = 0; y && k < x->count; k++)
-        memcpy((char *)y->data + k * size, elements_at(x, order[k]), size);
+        memcpy((char *)y->data + k * size, tensor_at(x, order[k]), size);
     return y;
 }
 
@@ -127,16 +127,16 @@ Status map_sorted(Ctx *cx, const Value *map, Tensor **keys, Tensor **values) {
 const void *elements_block(const Tensor *x, Lane lane, size_t start, int64_t stride, size_t count,
                            LaneBlock *scratch) {
     if (stride == 1 && x->dtype == lane_dtype(lane))
-        return elements_at(x, start);
-    lane_load(lane, scratch, x->dtype, elements_at(x, start), stride, count);
+        return tensor_at(x, start);
+    lane_load(lane, scratch, x->dtype, tensor_at(x, start), stride, count);
     return scratch;
 }
 
 uint64_t elements_gap(const Tensor *a, const Tensor *b, size_t index) {
     Lane lane = a->dtype == DT_U64 ? LANE_U64 : LANE_I64;
     uint64_t x = 0, y = 0;
-    lane_load(lane, &x, a->dtype, elements_at(a, index), 1, 1);
-    lane_load(lane, &y, b->dtype, elements_at(b, index), 1, 1);
+    lane_load(lane, &x, a->dtype, tensor_at(a, index), 1, 1);
+    lane_load(lane, &y, b->dtype, tensor_at(b, index), 1, 1);
     bool below = lane == LANE_U64 ? x < y : (int64_t)x < (int64_t)y;
     return below ? y - x : x - y;
 }
@@ -157,7 +157,7 @@ static void equality_task(void *context, size_t task, int thread) {
     Equality *job = context;
     size_t start = task * job->chunks.size;
     size_t bytes = (chunk_end(&job->chunks, task) - start) * dtype_size(job->a->dtype);
-    if (!job->differs && memcmp(elements_at(job->a, start), elements_at(job->b, start), bytes) != 0)
+    if (!job->differs && memcmp(tensor_at(job->a, start), tensor_at(job->b, start), bytes) != 0)
         job->differs = true;
 }
 

@@ -36,10 +36,6 @@ static inline Lane elements_lane(const Tensor *a, const Tensor *b) {
     return narrow ? LANE_F32 : LANE_F64;
 }
 
-static inline const void *elements_at(const Tensor *x, size_t index) {
-    return (const char *)x->data + index * dtype_size(x->dtype);
-}
-
 /* At most LANE_BLOCK elements, `stride` apart, as a possibly misaligned array of the lane. */
 const void *elements_block(const Tensor *x, Lane lane, size_t start, int64_t stride, size_t count,
                            LaneBlock *scratch);

@@ -40,7 +40,7 @@ static void describe_element(Text *text, const Tensor *x, size_t index) {
         return;
     }
     uint64_t bits = 0;
-    memcpy(&bits, elements_at(x, index), dtype_size(x->dtype));
+    memcpy(&bits, tensor_at(x, index), dtype_size(x->dtype));
     if (dtype_is_float(x->dtype))
         text_printf(text, "%.*g", x->dtype == DT_F64 ? 17 : 9, tensor_get(x, index));
     else if (x->dtype == DT_U64)

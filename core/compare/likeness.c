@@ -52,7 +52,7 @@ static double block_squares(const Pass *pass, size_t from, int64_t stride, size_
     const Tensor *expected = pass->expected, *got = pass->got;
     bool comparable_bits = (stride == 1 || count == 1) && expected->dtype == got->dtype;
     if (comparable_bits &&
-        memcmp(elements_at(expected, from), elements_at(got, at), count * dtype_size(got->dtype)) == 0)
+        memcmp(tensor_at(expected, from), tensor_at(got, at), count * dtype_size(got->dtype)) == 0)
         return 0;
     Lane lane = elements_lane(expected, got);
     LaneBlock scratch[2];

@@ -3,20 +3,15 @@
 
 Status shape_with_axis(Shape *shape, int64_t axis, int64_t size, Error *err) {
     int at;
-    TRY(shape_push(shape, size, err));
-    TRY(shape_axis(shape->rank, axis, &at, err));
-    memmove(shape->dims + at + 1, shape->dims + at, (size_t)(shape->rank - 1 - at) * sizeof(int64_t));
-    shape->dims[at] = size;
-    return OK;
+    TRY(shape_axis(shape->rank + 1, axis, &at, err));
+    return shape_splice(shape, at, at, SHAPE(size), err);
 }
 
 Status shape_without_axis(Shape *shape, int64_t axis, int64_t *size, Error *err) {
     int at;
     TRY(shape_axis(shape->rank, axis, &at, err));
     *size = shape->dims[at];
-    shape->rank--;
-    memmove(shape->dims + at, shape->dims + at + 1, (size_t)(shape->rank - at) * sizeof(int64_t));
-    return OK;
+    return shape_splice(shape, at, at + 1, SHAPE_SCALAR, err);
 }
 
 static Status list_check(Ctx *cx, const Node *node, const char *name, int count) {

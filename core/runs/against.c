@@ -178,16 +178,6 @@ static Status pair_ends(const Audit *audit, Comparison *comparison) {
     return OK;
 }
 
-static Status unroll(Ctx *cx, Comparison *comparison) {
-    Unrolled unrolled[2];
-    TRY(plan_unroll_pair(cx, (const Plan *[]){comparison->baseline, comparison->candidate},
-                         (Value *const *[]){comparison->baseline_inputs, comparison->candidate_inputs},
-                         unrolled));
-    comparison->baseline = unrolled[0].plan;
-    comparison->candidate = unrolled[1].plan;
-    return OK;
-}
-
 static void tell_run(const void *run, const char *phase, double share) {
     run_tell(run, phase, share);
 }
@@ -207,7 +197,8 @@ static Status blame_optimisation(Audit *audit) {
                              .tell = tell_run,
                              .listener = audit->run};
     TRY(pair_ends(audit, &comparison));
-    TRY(unroll(cx, &comparison));
+    Unrolled unrolled[2];
+    TRY(comparison_unroll(cx, &comparison, unrolled));
     TRY(blame_compare(cx, &comparison, findings));
     const Round *round = &audit->shown;
     Judgement faithful;

@@ -16,12 +16,9 @@ static void tell_run(const void *run, const char *phase, double share) {
     run_tell(run, phase, share);
 }
 
-static Status unroll(Compare *compare, const Sample *sample, Comparison *comparison) {
+static Status unroll(Compare *compare, Comparison *comparison) {
     Unrolled unrolled[2];
-    TRY(plan_unroll_pair(compare->run->cx, (const Plan *[]){compare->baseline, compare->candidate},
-                         (Value *const *[]){sample->baseline, sample->candidate}, unrolled));
-    comparison->baseline = unrolled[0].plan;
-    comparison->candidate = unrolled[1].plan;
+    TRY(comparison_unroll(compare->run->cx, comparison, unrolled));
     TRY(untested_note(compare->run, &unrolled[0], &compare->bodies_run));
     return untested_note(compare->run, &unrolled[1], &compare->bodies_run);
 }
@@ -49,7 +46,9 @@ static Status attempt_run(Compare *compare, Attempt *attempt) {
     CTX_SCOPE(run->cx);
     const Options *options = run->options;
     const Sample *sample = &compare->samples.items[attempt->sample];
-    Comparison comparison = {.baseline_inputs = sample->baseline,
+    Comparison comparison = {.baseline = compare->baseline,
+                             .candidate = compare->candidate,
+                             .baseline_inputs = sample->baseline,
                              .candidate_inputs = sample->candidate,
                              .input_pairs = compare->samples.input_pairs,
                              .output_pairs = compare->output_pairs,
@@ -58,7 +57,7 @@ static Status attempt_run(Compare *compare, Attempt *attempt) {
                              .reproduce = options->reproducer != NULL,
                              .tell = tell_run,
                              .listener = run};
-    TRY(unroll(compare, sample, &comparison));
+    TRY(unroll(compare, &comparison));
     TRY(blame_compare(run->cx, &comparison, &attempt->findings));
     VEC_EACH (warning, &attempt->findings.warnings)
         TRY(report_warn(&run->report, &run->cx->err, "%s", *warning));

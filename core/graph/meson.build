@@ -1,0 +1,7 @@
+core_sources += files(
+  'peers.c',
+  'roles.c',
+  'same.c',
+  'synthesis.c',
+  'topology.c',
+)

@@ -1,0 +1,8 @@
+core_sources += files(
+  'agreement.c',
+  'alignment.c',
+  'foreign.c',
+  'oracle.c',
+  'region.c',
+  'relation.c',
+)

@@ -1,0 +1,6 @@
+core_sources += files(
+  'acquit.c',
+  'convict.c',
+  'search.c',
+  'suspects.c',
+)

@@ -1,0 +1,5 @@
+core_sources += files(
+  'experiment.c',
+  'gains.c',
+  'harm.c',
+)

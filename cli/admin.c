@@ -1,11 +1,12 @@
-/* lockstep token and lockstep backup. Both work beside a running daemon. */
+/* lockstep token, backup and verify. All work beside a running daemon. */
 #include <string.h>
 
+#include "base/parse.h"
 #include "cli.h"
-#include "http/request.h"
 #include "settings.h"
 #include "store/backup.h"
 #include "store/tokens.h"
+#include "store/verify.h"
 
 typedef struct Arguments {
     const char *data, *role, *project, *name;
@@ -41,7 +42,7 @@ static Status token_list(const Arguments *given, Error *err) {
 
 static Status token_withdraw(const Arguments *given, const char *which, Error *err) {
     int64_t id;
-    if (!count_parse(which, &id))
+    if (integer_parse(which, 0, INT64_MAX, &id, err) != OK)
         return FAIL(err, ERR_INVALID, "name the token by its id; see 'lockstep token list'");
     CLEANUP(storage_close) Storage store;
     TRY(storage_open(&store, given->data, STORAGE_EXISTING, err));
@@ -81,10 +82,21 @@ int command_token(int argc, char **argv) {
     return settings_exit(token(argc, argv, &err), &err);
 }
 
-static Status backup(int argc, char **argv, Error *err) {
+static Status folder_verify(const char *folder, Findings *findings, Error *err) {
+    CLEANUP(storage_close) Storage store;
+    TRY(storage_open(&store, folder, STORAGE_EXISTING, err));
+    return store_verify(&store, stdout, findings, err);
+}
+
+static int findings_exit(Status status, const Findings *findings, const Error *err) {
+    return status == OK ? findings->faults > 0 : settings_exit(status, err);
+}
+
+static Status backup(int argc, char **argv, Findings *findings, Error *err) {
     static const Setting settings[] = {DATA_SETTING(Arguments), {0}};
     static const Usage usage = {"Usage: lockstep backup FOLDER [OPTIONS]\n\n"
                                 "Copies the data folder into a new FOLDER, while the daemon serves or not.\n"
+                                "It verifies the copy, and exits with 1 if that shows damage.\n"
                                 "To restore, serve that folder or a copy of it.",
                                 settings};
     Arguments given = {0};
@@ -95,14 +107,43 @@ static Status backup(int argc, char **argv, Error *err) {
     if (!words.count)
         return FAIL(err, ERR_INVALID, "name a new folder for the backup; see 'lockstep backup --help'");
     CLEANUP(storage_close) Storage store;
-    int64_t runs, blobs;
     TRY(storage_open(&store, given.data, STORAGE_EXISTING, err));
-    TRY(backup_make(&store, words.items[0], &runs, &blobs, err));
-    printf("Copied %lld runs and %lld blobs to %s\n", (long long)runs, (long long)blobs, words.items[0]);
+    TRY(backup_make(&store, words.items[0], err));
+    TRY(folder_verify(words.items[0], findings, err));
+    printf("Copied %lld runs and %lld blobs to %s\n", (long long)findings->runs, (long long)findings->blobs,
+           words.items[0]);
+    if (findings->faults)
+        complain("the backup was made, but has the damage that is listed; keep the earlier ones");
     return OK;
 }
 
 int command_backup(int argc, char **argv) {
+    Findings findings = {0};
     Error err;
-    return settings_exit(backup(argc, argv, &err), &err);
+    return findings_exit(backup(argc, argv, &findings, &err), &findings, &err);
+}
+
+static Status verify(int argc, char **argv, Findings *findings, Error *err) {
+    static const Setting settings[] = {DATA_SETTING(Arguments), {0}};
+    static const Usage usage = {
+        "Usage: lockstep verify [OPTIONS]\n\n"
+        "Reads the database, every report and every blob, while the daemon serves or not.\n"
+        "It lists what is damaged or missing, and then exits with 1.",
+        settings};
+    Arguments given = {0};
+    Words words;
+    TRY(settings_parse(&usage, argc, argv, &given, 0, &words, err));
+    if (words.helped)
+        return OK;
+    TRY(folder_verify(given.data, findings, err));
+    if (!findings->faults)
+        printf("Found no damage in %lld runs and %lld blobs.\n", (long long)findings->runs,
+               (long long)findings->blobs);
+    return OK;
+}
+
+int command_verify(int argc, char **argv) {
+    Findings findings = {0};
+    Error err;
+    return findings_exit(verify(argc, argv, &findings, &err), &findings, &err);
 }

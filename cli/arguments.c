@@ -76,7 +76,7 @@ static Status parse_option(Parser *parser, const char *word) {
 static Status parse_operand(Parser *parser, const char *word, int earlier) {
     Options *options = parser->options;
     const char *name = NULL;
-    if (options->kind == RUN_COMPARE)
+    if (run_kind_has_pair(options->kind))
         name = !options->baseline ? "baseline" : !options->candidate ? "candidate" : NULL;
     else if (options->kind == RUN_EINSUM)
         name = earlier ? NULL : "equation";

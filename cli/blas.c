@@ -23,21 +23,22 @@ static void narrow_to_one_core(void) {
 __attribute__((used,
                section(".preinit_array"))) static void (*const before_libraries)(void) = narrow_to_one_core;
 
-/* OpenBLAS falls back to a kernel nine times slower on processors newer than itself. */
-static bool kernel_is_misjudged(void) {
+/* On processors newer than itself, OpenBLAS falls back to a kernel at least nine times slower. This is the
+ * one that it should have taken, or NULL. */
+static const char *better_kernel(void) {
 #ifdef __x86_64__
-    return strcmp(openblas_get_corename(), "Prescott") == 0 && __builtin_cpu_supports("avx2") &&
-           __builtin_cpu_supports("fma");
-#else
-    return false;
+    if (strcmp(openblas_get_corename(), "Prescott") == 0 && __builtin_cpu_supports("avx2") &&
+        __builtin_cpu_supports("fma"))
+        return __builtin_cpu_supports("avx512vl") ? "SkylakeX" : "Haswell";
 #endif
+    return NULL;
 }
 
 void blas_settle(char **argv) {
     if (narrowed)
         sched_setaffinity(0, sizeof usable_cores, &usable_cores);
-    if (!getenv("OPENBLAS_CORETYPE") && kernel_is_misjudged() &&
-        setenv("OPENBLAS_CORETYPE", "Haswell", 1) == 0)
+    const char *kernel = getenv("OPENBLAS_CORETYPE") ? NULL : better_kernel();
+    if (kernel && setenv("OPENBLAS_CORETYPE", kernel, 1) == 0)
         execv("/proc/self/exe", argv); /* if this fails, the slow kernel is still right */
     openblas_set_num_threads(1);
 }

@@ -21,6 +21,7 @@ int command_serve(int argc, char **argv);
 int command_worker(int argc, char **argv);
 int command_token(int argc, char **argv);
 int command_backup(int argc, char **argv);
+int command_verify(int argc, char **argv);
 int command_help(int argc, char **argv);
 
 /* Prints one sentence on standard error, and returns EXIT_COULD_NOT_RUN. */

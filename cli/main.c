@@ -2,11 +2,12 @@
 #include <string.h>
 
 #include "cli.h"
-#include "report/page.h"
 
 const Command commands[] = {
     {"compare", command_run, "BASELINE CANDIDATE",
      "say whether two models agree and, if not, which nodes are to blame"},
+    {"fix", command_run, "BASELINE CANDIDATE --output FILE",
+     "write the candidate with its faults mended, and as much precision as the requirements need"},
     {"check", command_run, "MODEL",
      "judge one model against expected outputs, reference tensors or a runtime"},
     {"trace", command_run, "MODEL", "list one model's results in order"},
@@ -15,6 +16,7 @@ const Command commands[] = {
     {"serve", command_serve, "[--listen HOST:PORT] [--data DIR]", "serve the HTTP API and the viewer"},
     {"token", command_token, "create|list|revoke ID", "manage a server's bearer tokens"},
     {"backup", command_backup, "FOLDER", "copy a server's data, even while it serves"},
+    {"verify", command_verify, "[--data DIR]", "check a server's data for damage, even while it serves"},
     {"worker", command_worker, "JOB_FOLDER", "do one of a server's jobs; the server starts it"},
     {"help", command_help, "[COMMAND]", "describe a command; `help --man` writes the manual page"},
     {NULL},

@@ -1,14 +1,11 @@
 /* lockstep serve, and the worker that it starts. */
-#include <sched.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include <regex.h>
 
-#include "base/checked.h"
+#include "base/machine.h"
 #include "cli.h"
 #include "daemon.h"
 #include "jobs/worker.h"
 #include "settings.h"
-#include "store/disk.h"
 
 #define AT(field) offsetof(Config, field)
 
@@ -16,10 +13,11 @@ static const Setting serve_settings[] = {
     {"listen", SETTING_TEXT, AT(listen), "HOST:PORT", "127.0.0.1:8080",
      "where to listen; port 0 takes a free one"},
     DATA_SETTING(Config),
+    {"public-url", SETTING_TEXT, AT(public_url), "URL", NULL, "where clients reach the server, for links"},
     {"tls-cert", SETTING_TEXT, AT(tls_cert), "FILE", NULL, "serve HTTPS with this PEM certificate chain"},
     {"tls-key", SETTING_TEXT, AT(tls_key), "FILE", NULL, "the certificate's PEM key"},
     {"allow-unauthenticated", SETTING_FLAG, AT(allow_unauthenticated), NULL, NULL,
-     "listen beyond loopback although there are no tokens"},
+     "without tokens, serve everyone, and not just this user"},
     {"allow-host", SETTING_TEXT, AT(allow_host), "NAME,...", NULL, "host names to answer to without tokens"},
     {"workers", SETTING_COUNT, AT(workers), "N", "2", "runs at once", true},
     {"threads", SETTING_COUNT, AT(threads), "N", NULL, "the most threads of a run (default: every core)",
@@ -45,12 +43,21 @@ static const Setting serve_settings[] = {
     {0},
 };
 
-static int64_t machine_memory(void) {
-    int64_t memory = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    char limit[32] = "";
-    CLEANUP(stream_close) FILE *container = fopen("/sys/fs/cgroup/memory.max", "re");
-    int64_t allowed = container && fgets(limit, sizeof limit, container) ? strtoll(limit, NULL, 10) : 0;
-    return allowed > 0 ? MIN(memory, allowed) : memory;
+/* It goes into headers, Markdown and HTML, so it may hold nothing that has a meaning there. */
+static Status public_url_settle(Config *config, Text *url, Error *err) {
+    regex_t form;
+    regmatch_t match[2];
+    if (regcomp(&form, "^(https?://[][a-z0-9.:_-]+(/[a-z0-9._~%+=,@:-]+)*)/*$", REG_EXTENDED | REG_ICASE) !=
+        0)
+        return FAIL_MEMORY(err);
+    bool fits = regexec(&form, config->public_url, COUNT_OF(match), match, 0) == 0;
+    regfree(&form);
+    if (!fits)
+        return FAIL(err, ERR_INVALID, "public-url must be as https://example.org/lockstep, not '%s'",
+                    config->public_url);
+    text_append(url, config->public_url, (size_t)match[1].rm_eo);
+    config->public_url = text_string(url);
+    return text_status(url, err);
 }
 
 static Status serve(int argc, char **argv, Error *err) {
@@ -64,9 +71,11 @@ static Status serve(int argc, char **argv, Error *err) {
     TRY(settings_parse(&usage, argc, argv, &config, 0, &words, err));
     if (words.helped)
         return OK;
-    cpu_set_t cores;
+    LOCAL_TEXT(url);
+    if (config.public_url)
+        TRY(public_url_settle(&config, &url, err));
     if (!config.threads)
-        config.threads = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+        config.threads = machine_cores();
     if (!config.memory_limit)
         config.memory_limit = machine_memory() / 5 * 4 / config.workers;
     return daemon_serve(&config, err);

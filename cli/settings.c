@@ -1,41 +1,24 @@
 #include "settings.h"
 
 #include <ctype.h>
+#include <getopt.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/parse.h"
 #include "cli.h"
-#include "http/request.h"
 
 enum { LARGEST_COUNT = 1000000 };
-
-static Status time_parse(const char *text, double *seconds, Error *err) {
-    static const char units[] = "smhd";
-    static const double unit_seconds[] = {1, 60, 3600, 86400};
-    char *end;
-    *seconds = strtod(text, &end);
-    const char *unit = *end ? strchr(units, *end) : units;
-    if (unit)
-        *seconds *= unit_seconds[unit - units];
-    if (end == text || !unit || (*end && end[1]) || !(*seconds >= 0 && *seconds <= 4e9))
-        return FAIL(err, ERR_INVALID, "'%s' is not a time such as 90, 10m, 12h or 30d", text);
-    return OK;
-}
 
 static Status value_parse(const Setting *setting, const char *text, void *place, Error *err) {
     switch (setting->type) {
     case SETTING_FLAG:
-        *(bool *)place = strcmp(text, "true") == 0 || strcmp(text, "1") == 0;
-        if (!*(bool *)place && strcmp(text, "false") != 0 && strcmp(text, "0") != 0)
-            return FAIL(err, ERR_INVALID, "'%s' is neither true nor false", text);
-        return OK;
+        return flag_parse(text, place, err);
     case SETTING_TEXT:
         *(const char **)place = text;
         return *text ? OK : FAIL(err, ERR_INVALID, "it is empty");
     case SETTING_COUNT:
-        if (!count_parse(text, place) || *(int64_t *)place > LARGEST_COUNT)
-            return FAIL(err, ERR_INVALID, "'%s' is not a whole number up to %d", text, LARGEST_COUNT);
-        return OK;
+        return integer_parse(text, 0, LARGEST_COUNT, place, err);
     case SETTING_SIZE:
         return size_parse(text, place, err);
     default:
@@ -78,40 +61,52 @@ static void usage_print(const Usage *usage) {
     }
 }
 
-/* Takes the flag at argv[*at], and its value. */
-static Status flag_parse(const Usage *usage, char **argv, int *at, void *target, Error *err) {
-    const char *flag = argv[*at];
-    size_t length = strcspn(flag, "=");
-    const Setting *setting = usage->settings;
-    while (setting->name && !(length == strlen(setting->name) + 2 && flag[1] == '-' &&
-                              strncmp(flag + 2, setting->name, length - 2) == 0))
-        setting++;
-    if (!setting->name)
-        return FAIL(err, ERR_INVALID, "unknown option '%s'; see 'lockstep %s --help'", flag, argv[0]);
-    const char *value = flag[length]                    ? flag + length + 1
-                        : setting->type == SETTING_FLAG ? "true"
-                                                        : argv[++*at];
-    if (!value)
-        return FAIL(err, ERR_INVALID, "%s needs a value", flag);
-    return setting_apply(setting, setting->name, value, target, err);
+/* getopt_long gives a setting as FIRST_SETTING plus its place, and a word that is no flag as WORD. */
+enum { WORD = 1, FIRST_SETTING = 256 };
+
+typedef VEC(struct option) Flags;
+
+static Status flags_list(const Usage *usage, Flags *flags, Error *err) {
+    for (const Setting *setting = usage->settings; setting->name; setting++) {
+        struct option flag = {setting->name,
+                              setting->type == SETTING_FLAG ? optional_argument : required_argument, NULL,
+                              FIRST_SETTING + (int)flags->count};
+        TRY(vec_push(flags, flag, err));
+    }
+    TRY(vec_push(flags, ((struct option){"help", no_argument, NULL, 'h'}), err));
+    return vec_push(flags, (struct option){0}, err);
+}
+
+static Status word_take(Words *words, size_t most, const char *word, const char *command, Error *err) {
+    if (words->count == most)
+        return FAIL(err, ERR_INVALID, "unexpected '%s'; see 'lockstep %s --help'", word, command);
+    words->items[words->count++] = word;
+    return OK;
 }
 
 Status settings_parse(const Usage *usage, int argc, char **argv, void *target, size_t most, Words *words,
                       Error *err) {
     *words = (Words){0};
+    CLEANUP(vec_free) Flags flags = {0};
+    TRY(flags_list(usage, &flags, err));
     for (const Setting *setting = usage->settings; setting->name; setting++)
         TRY(setting_inherit(setting, target, err));
-    for (int at = 1; at < argc && !words->helped; at++) {
-        words->helped = strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0;
-        if (words->helped)
+    for (int at = 1, found; (found = getopt_long(argc, argv, "-:h", flags.items, NULL)) != -1; at = optind) {
+        if (found == 'h') {
             usage_print(usage);
-        else if (argv[at][0] == '-')
-            TRY(flag_parse(usage, argv, &at, target, err));
-        else if (words->count < most)
-            words->items[words->count++] = argv[at];
-        else
-            return FAIL(err, ERR_INVALID, "unexpected '%s'; see 'lockstep %s --help'", argv[at], argv[0]);
+            words->helped = true;
+            return OK;
+        }
+        if (found == ':')
+            return FAIL(err, ERR_INVALID, "%s needs a value", argv[at]);
+        if (found == '?')
+            return FAIL(err, ERR_INVALID, "unknown option '%s'; see 'lockstep %s --help'", argv[at], argv[0]);
+        const Setting *setting = found == WORD ? NULL : &usage->settings[found - FIRST_SETTING];
+        TRY(setting ? setting_apply(setting, setting->name, optarg ?: "true", target, err)
+                    : word_take(words, most, optarg, argv[0], err));
     }
+    while (optind < argc)
+        TRY(word_take(words, most, argv[optind++], argv[0], err));
     return OK;
 }
 

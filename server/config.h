@@ -7,6 +7,7 @@
 typedef struct Config {
     const char *listen, *data;
     const char *tls_cert, *tls_key, *allow_host;
+    const char *public_url; /* without a slash at its end */
     bool allow_unauthenticated;
 
     int64_t max_upload, max_queue, max_connections, min_free;

@@ -10,7 +10,6 @@
 #include "base/file.h"
 #include "jobs/sandbox.h"
 #include "store/blobs.h"
-#include "store/retention.h"
 #include "store/tokens.h"
 #include "watch/log.h"
 
@@ -59,20 +58,6 @@ static Status exposure_check(const Service *service, const Listener *listener, E
     return OK;
 }
 
-static void service_sweep(Service *service) {
-    const Config *config = service->config;
-    Retention policy = {(int64_t)(config->max_age * 1000), config->quota, (int64_t)(config->grace * 1000)};
-    Sweep sweep;
-    Error err;
-    if (retention_sweep(service->store, &policy, &sweep, &err) != OK)
-        log_failure("sweep_failed", &err);
-    service->over_quota = sweep.over_quota;
-    meters_add(service->meters, METER_RUNS_REMOVED, "", (double)sweep.runs);
-    if (sweep.bytes || sweep.runs)
-        log_event("info", "swept",
-                  json_pack("{s:I, s:I}", "runs", (json_int_t)sweep.runs, "bytes", (json_int_t)sweep.bytes));
-}
-
 /* Runs in progress may end and be read. Queued ones wait in the database for the next start. A second
  * signal cuts this short. */
 static void service_drain(Service *service, Listener *listener) {
@@ -97,13 +82,15 @@ static Status service_run(Service *service, Listener *listener, const char *spoo
     TRY(listener_start(listener, api_handler(service), spool_folder, err));
     Sandbox sandbox = sandbox_probe();
     log_event("info", "listening",
-              json_pack("{s:s, s:s, s:o, s:I, s:b, s:b}", "url", listener->url, "version", LOCKSTEP_VERSION,
-                        "data", json_text(service->store->folder.text), "workers",
-                        (json_int_t)config->workers, "landlock", sandbox.landlock, "seccomp",
+              json_pack("{s:s, s:s, s:o, s:I, s:I, s:I, s:b, s:b}", "url", listener->url, "version",
+                        LOCKSTEP_VERSION, "data", json_text(service->store->folder.text), "workers",
+                        (json_int_t)config->workers, "threads", (json_int_t)config->threads, "memory_limit",
+                        (json_int_t)config->memory_limit, "landlock", sandbox.landlock, "seccomp",
                         sandbox.seccomp));
-    do
-        service_sweep(service);
-    while (!told_to_stop(fmin(fmax(config->grace / 4, 0.05), 15)));
+    do {
+        service_sweep(service, 0);
+        queue_tell_added(service->queue); /* in case it could not list a run when that came */
+    } while (!told_to_stop(fmin(fmax(config->grace / 4, 0.05), 15)));
     service_drain(service, listener);
     return OK;
 }
@@ -112,11 +99,11 @@ Status daemon_serve(const Config *config, Error *err) {
     process_prepare();
     CLEANUP(meters_free) Meters meters = {PTHREAD_MUTEX_INITIALIZER};
     LOCAL_STRING(openapi) = NULL;
-    TRY(api_describe(&openapi, err));
+    TRY(api_describe(config, &openapi, err));
     CLEANUP(storage_close) Storage store;
     TRY(storage_open(&store, config->data, STORAGE_SERVE, err));
 
-    Service service = {config, &store, NULL, &meters, openapi};
+    Service service = {config, &store, NULL, &meters, openapi, SERVICE_LOCKS};
     Path spool = path_of("%s/tmp", store.folder.text);
     Listener listener;
     Status status = listener_bind(&listener, config, err);

@@ -1,10 +1,15 @@
 /* What takes onnxruntime's place in a build without it. */
 #include "backends/onnxruntime.h"
 
+bool onnxruntime_package(Text *path) {
+    (void)path;
+    return false;
+}
+
 Status onnxruntime_version(Ctx *cx, const char **version) {
     *version = NULL;
-    return UNSUPPORTED(cx, "this lockstep was built without onnxruntime; run tests/install-onnxruntime and "
-                           "configure with -Donnxruntime=enabled, as docs/onnxruntime.md describes");
+    return UNSUPPORTED(
+        cx, "this lockstep was built without onnxruntime; configure it with -Donnxruntime=enabled");
 }
 
 Status session_open(Ctx *cx, const SessionSetup *setup, Session **session) {

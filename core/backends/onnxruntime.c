@@ -1,10 +1,12 @@
 #include "backends/onnxruntime.h"
 
 #include <dlfcn.h>
-#include <onnxruntime_c_api.h>
+#include <glob.h>
 #include <string.h>
 
+#include "backends/onnxruntime_abi.h"
 #include "base/platform.h"
+#include "base/text.h"
 
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 /* onnxruntime never frees the description of the processor that it makes for itself. */
@@ -19,9 +21,6 @@ const char *__lsan_default_options(void) {
 }
 #endif
 
-/* The oldest that has every function used here, so that a build works with older libraries too. */
-enum { API_VERSION = 16 };
-
 struct Session {
     Ctx *cx;
     const OrtApi *api;
@@ -35,25 +34,57 @@ struct Session {
     VEC(OrtValue *) values;
 };
 
+#define SONAME "libonnxruntime.so.1"
+#define SITE_PACKAGES "lib/python3*/*-packages"
+
+/* Adds the path of the pip package's library, if it is in these folders. */
+static bool package_find(const char *prefix, const char *folders, Text *path) {
+    LOCAL_TEXT(pattern);
+    CLEANUP(globfree) glob_t found = {0};
+    if (!prefix || prefix[0] != '/')
+        return false;
+    for (const char *at = prefix; *at; at++)
+        text_printf(&pattern, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+    text_printf(&pattern, "/%s/onnxruntime/capi/libonnxruntime.so*", folders);
+    if (glob(text_string(&pattern), 0, NULL, &found) != 0)
+        return false;
+    text_add(path, found.gl_pathv[0]);
+    return true;
+}
+
+bool onnxruntime_package(Text *path) {
+    return package_find(getenv("VIRTUAL_ENV"), SITE_PACKAGES, path) ||
+           package_find(getenv("CONDA_PREFIX"), SITE_PACKAGES, path) ||
+           package_find(getenv("HOME"), ".cache/lockstep/onnxruntime", path) ||
+           package_find(getenv("HOME"), ".local/" SITE_PACKAGES, path) ||
+           package_find("/usr/local", SITE_PACKAGES, path);
+}
+
+static void *library_find(void) {
+    LOCAL_TEXT(path);
+    void *library = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD);
+    if (!library && onnxruntime_package(&path))
+        library = dlopen(text_string(&path), RTLD_NOW);
+    return library ? library : dlopen(SONAME, RTLD_NOW);
+}
+
 /* The library stays loaded: it leaves threads and destructors behind. */
 static Status library_load(Ctx *cx, const OrtApiBase **base) {
     const char *chosen = getenv("LOCKSTEP_ONNXRUNTIME");
     bool by_user = chosen && chosen[0];
-    void *library = dlopen(by_user ? chosen : ONNXRUNTIME_LIBRARY, RTLD_NOW);
-    if (!library) {
-        Status failure = UNSUPPORTED(
-            cx, "cannot load onnxruntime (%s); set LOCKSTEP_ONNXRUNTIME to its library's path", dlerror());
-        library = by_user ? NULL : dlopen("libonnxruntime.so.1", RTLD_NOW);
-        if (!library)
-            return failure;
-    }
+    void *library = by_user ? dlopen(chosen, RTLD_NOW) : library_find();
+    if (!library && by_user)
+        return UNSUPPORTED(cx, "cannot load the onnxruntime that LOCKSTEP_ONNXRUNTIME names (%s)", dlerror());
+    if (!library)
+        return UNSUPPORTED(cx, "onnxruntime was not found; `pip install onnxruntime`, or set "
+                               "LOCKSTEP_ONNXRUNTIME to its library's path");
     const OrtApiBase *(*get_base)(void) = (const OrtApiBase *(*)(void))dlsym(library, "OrtGetApiBase");
     *base = get_base ? get_base() : NULL;
     if (!*base)
-        return UNSUPPORTED(cx, "%s is not onnxruntime's library", by_user ? chosen : ONNXRUNTIME_LIBRARY);
-    if (!(*base)->GetApi(API_VERSION))
+        return UNSUPPORTED(cx, "%s is not onnxruntime's library", by_user ? chosen : SONAME);
+    if (!(*base)->GetApi(ORT_API_VERSION))
         return UNSUPPORTED(cx, "onnxruntime %s is too old; use 1.%d or later", (*base)->GetVersionString(),
-                           API_VERSION);
+                           ORT_API_VERSION);
     return OK;
 }
 
@@ -82,8 +113,7 @@ static Status session_check(const Session *session, OrtStatus *status) {
 #define ORT(session, call) session_check(session, (session)->api->call)
 
 static Status session_configure(Session *s, const SessionSetup *setup) {
-    static const GraphOptimizationLevel levels[] = {ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED,
-                                                    ORT_ENABLE_ALL};
+    static const int levels[] = {ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL};
     TRY(ORT(s, CreateSessionOptions(&s->options)));
     TRY(ORT(s, SetSessionGraphOptimizationLevel(s->options, levels[setup->level])));
     TRY(ORT(s, SetIntraOpNumThreads(s->options, pool_threads(s->cx->pool))));
@@ -98,10 +128,10 @@ Status session_open(Ctx *cx, const SessionSetup *setup, Session **session) {
     Session *s = *session = calloc(1, sizeof *s);
     if (!s)
         return FAIL_MEMORY(&cx->err);
-    *s = (Session){cx, base->GetApi(API_VERSION)};
+    *s = (Session){cx, base->GetApi(ORT_API_VERSION)};
     TRY(ORT(s, CreateEnv(ORT_LOGGING_LEVEL_FATAL, "lockstep", &s->env)));
     TRY(ORT(s, DisableTelemetryEvents(s->env)));
-    TRY(ORT(s, CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &s->memory)));
+    TRY(ORT(s, CreateCpuMemoryInfo(ORT_DEVICE_ALLOCATOR, ORT_DEFAULT_MEMORY, &s->memory)));
     TRY(ORT(s, GetAllocatorWithDefaultOptions(&s->allocator)));
     TRY(session_configure(s, setup));
     if (setup->path)
@@ -130,23 +160,41 @@ static Status session_own(Session *s, OrtValue *value) {
     return ERR_MEMORY;
 }
 
-/* Both number dtypes as ONNX does, but onnxruntime packs those of fewer than eight bits. */
-static Status check_dtype(Ctx *cx, int dtype) {
-    if (dtype <= DT_UNKNOWN || dtype >= DT_COUNT)
-        return UNSUPPORTED(cx, "onnxruntime gave a tensor of the unknown type %d", dtype);
-    if (dtype != DT_STRING && dtype_info((DType)dtype)->bits < 8)
-        return UNSUPPORTED(cx, "%s tensors cannot be exchanged with onnxruntime", dtype_name((DType)dtype));
-    return OK;
+/* onnxruntime numbers dtypes as ONNX does up to float4, and then in the order in which it got them. */
+static const DType later_dtypes[] = {DT_U2, DT_I2, DT_F8E8M0};
+enum { FIRST_LATER = DT_F4E2M1 + 1 };
+
+static DType dtype_from_number(int number) {
+    if (number >= FIRST_LATER + (int)COUNT_OF(later_dtypes))
+        return DT_UNKNOWN;
+    return number < FIRST_LATER ? (DType)number : later_dtypes[number - FIRST_LATER];
+}
+
+static Status dtype_to_number(Ctx *cx, DType dtype, int *type) {
+    for (int number = 1; dtype_from_number(number) != DT_UNKNOWN; number++) {
+        *type = number;
+        if (dtype_from_number(number) == dtype)
+            return OK;
+    }
+    return UNSUPPORTED(cx, "onnxruntime has no %s tensors", dtype_name(dtype));
+}
+
+static bool is_packed(DType dtype) {
+    return dtype != DT_STRING && dtype_info(dtype)->bits < 8;
 }
 
 static Status send_tensor(Session *s, Tensor *x, OrtValue **sent) {
-    TRY(check_dtype(s->cx, (int)x->dtype));
+    int type = 0;
+    TRY(dtype_to_number(s->cx, x->dtype, &type));
     NEED(s->cx, x = tensor_aligned(s->cx, x));
-    ONNXTensorElementDataType type = (ONNXTensorElementDataType)x->dtype;
     size_t rank = (size_t)x->shape.rank;
     if (x->dtype != DT_STRING) {
-        TRY(ORT(s, CreateTensorWithDataAsOrtValue(s->memory, x->data, tensor_bytes(x), x->shape.dims, rank,
-                                                  type, sent)));
+        void *data = is_packed(x->dtype) ? ctx_scratch(s->cx, x->count, 1) : x->data;
+        NEED(s->cx, data);
+        if (is_packed(x->dtype))
+            tensor_pack_bits(x, data);
+        TRY(ORT(s, CreateTensorWithDataAsOrtValue(s->memory, data, tensor_bytes(x), x->shape.dims, rank, type,
+                                                  sent)));
         return session_own(s, *sent);
     }
     TRY(ORT(s, CreateTensorAsOrtValue(s->allocator, x->shape.dims, rank, type, sent)));
@@ -178,14 +226,14 @@ static Status send_value(Session *s, Value *value, OrtValue **sent) {
 }
 
 static Status read_type(Session *s, const OrtTensorTypeAndShapeInfo *info, DType *dtype, Shape *shape) {
-    ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    int type = 0;
     size_t rank = 0;
     TRY(ORT(s, GetTensorElementType(info, &type)));
-    TRY(check_dtype(s->cx, (int)type));
+    if ((*dtype = dtype_from_number(type)) == DT_UNKNOWN)
+        return UNSUPPORTED(s->cx, "onnxruntime gave a tensor of the unknown type %d", type);
     TRY(ORT(s, GetDimensionsCount(info, &rank)));
     if (rank > MAX_RANK)
         return UNSUPPORTED(s->cx, "onnxruntime gave a tensor of more than %d axes", MAX_RANK);
-    *dtype = (DType)type;
     shape->rank = (int)rank;
     return ORT(s, GetDimensions(info, shape->dims, rank));
 }
@@ -215,7 +263,10 @@ static Status receive_tensor(Session *s, OrtValue *value, Tensor **x) {
         return receive_strings(s, value, *x);
     void *data = NULL;
     TRY(ORT(s, GetTensorMutableData(value, &data)));
-    memcpy((*x)->data, data, tensor_bytes(*x));
+    if (is_packed(dtype))
+        tensor_unpack_bits(*x, data, 1);
+    else
+        memcpy((*x)->data, data, tensor_bytes(*x));
     return OK;
 }
 
@@ -228,7 +279,7 @@ static Status receive_value(Session *s, OrtValue *value, Value **received) {
         NEED(cx, *received = value_none(cx));
         return OK;
     }
-    ONNXType kind = ONNX_TYPE_UNKNOWN;
+    int kind = ONNX_TYPE_UNKNOWN;
     TRY(ORT(s, GetValueType(value, &kind)));
     if (kind == ONNX_TYPE_TENSOR)
         return receive_tensor(s, value, received);

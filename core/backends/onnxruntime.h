@@ -2,6 +2,7 @@
  * starts as fast without it and runs where it is missing. */
 #pragma once
 
+#include "base/text.h"
 #include "tensor/value.h"
 
 typedef struct Session Session;
@@ -12,6 +13,9 @@ typedef struct SessionSetup {
     int level;                  /* of graph optimisation: none, basic, extended, all */
     const char *optimised_path; /* where to save the optimised graph; may be NULL */
 } SessionSetup;
+
+/* Adds the path of the library of the pip package that would be used, if there is one. */
+bool onnxruntime_package(Text *path);
 
 /* Fails with ERR_UNSUPPORTED, saying what to do, where onnxruntime is not built in or not found. */
 MUST_USE Status onnxruntime_version(Ctx *cx, const char **version);

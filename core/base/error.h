@@ -1,4 +1,5 @@
-/* How failures travel: a fallible function returns a Status and fills the caller's Error. */
+/* How failures travel: a fallible function returns a Status and fills the caller's Error. One that
+ * returns a pointer gives NULL instead. Tensor functions pass NULL on, so nested calls need one check. */
 #pragma once
 
 #include <stdbool.h>

@@ -9,6 +9,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+Bytes line_take(Bytes *rest) {
+    const uint8_t *end = rest->size ? memchr(rest->data, '\n', rest->size) : NULL;
+    Bytes line = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    *rest = end ? (Bytes){end + 1, rest->size - line.size - 1} : (Bytes){0};
+    return line;
+}
+
 static Status descriptor_map(int fd, const char *path, Bytes *bytes, Error *err) {
     struct stat info;
     if (fstat(fd, &info) != 0)

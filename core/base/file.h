@@ -8,6 +8,9 @@ typedef struct Bytes {
     size_t size;
 } Bytes;
 
+/* Takes a line off the front, and gives it without its line feed. */
+Bytes line_take(Bytes *rest);
+
 /* Maps a regular file read-only. An empty file gives a size of 0 and a valid pointer. */
 MUST_USE Status file_map(const char *path, Bytes *bytes, Error *err);
 void file_unmap(Bytes *bytes);

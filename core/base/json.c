@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
-
 json_t *json_text(const char *text) {
     if (!text)
         return json_null();
@@ -56,4 +54,15 @@ json_t *json_with_item(json_t *array, json_t *item) {
         return array;
     json_decref(array);
     return NULL;
+}
+
+/* jansson never hands over part of a character. */
+static int json_sink(const char *bytes, size_t length, void *text) {
+    text_add_for(text, bytes, length, MEDIUM_JSON);
+    return 0;
+}
+
+void text_add_json(Text *text, const json_t *value) {
+    if (json_dump_callback(value, json_sink, text, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        text->failed = true;
 }

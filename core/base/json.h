@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "base/error.h"
+#include "base/text.h"
 
 /* Invalid UTF-8 is replaced. A NULL text gives JSON's null. */
 json_t *json_text(const char *text);
@@ -24,3 +24,6 @@ MUST_USE Status json_push(json_t *array, json_t *value, Error *err);
  * they free it and return NULL, so that one check at the end is enough. */
 json_t *json_with(json_t *object, const char *key, json_t *value);
 json_t *json_with_item(json_t *array, json_t *item);
+
+/* Appends compact JSON, escaped for MEDIUM_JSON. */
+void text_add_json(Text *text, const json_t *value);

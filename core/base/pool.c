@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "base/machine.h"
 
 /* Nodes follow each other within microseconds, and waking a sleeper takes longer than that. */
 enum { MOST_THREADS = 64, SPINS_BEFORE_SLEEP = 2000 };
@@ -73,16 +74,11 @@ static void pool_start(Pool *pool) {
         pool->started++;
 }
 
-static int usable_cores(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 Status pool_open(int threads, Pool **pool, Error *err) {
     Pool *fresh = *pool = calloc(1, sizeof **pool);
     if (!fresh)
         return FAIL_MEMORY(err);
-    fresh->threads = MIN(threads > 0 ? threads : usable_cores(), MOST_THREADS);
+    fresh->threads = MIN(threads > 0 ? threads : machine_cores(), MOST_THREADS);
     pthread_mutex_init(&fresh->lock, NULL);
     pthread_cond_init(&fresh->wake, NULL);
     return OK;

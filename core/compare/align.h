@@ -1,4 +1,5 @@
-/* Pairing two lists of rows by their order alone. docs/comparison.md gives the costs. */
+/* Pairing two lists of rows by their order alone. It is the cheapest edit path within a band, at the costs
+ * that onnx-array-api uses. */
 #pragma once
 
 #include "compare/row.h"

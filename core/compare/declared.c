@@ -73,6 +73,6 @@ Status judge_declared(Ctx *cx, const Type *declared, const Value *value, Judgeme
     TRY(text_status(&why, &cx->err));
     judgement->outcome = misfit.outcome;
     judgement->identical = false;
-    NEED(cx, judgement->message = ctx_string(cx, text_string(&why), why.length));
+    snprintf(judgement->message, sizeof judgement->message, "%s", text_string(&why));
     return OK;
 }

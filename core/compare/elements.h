@@ -26,10 +26,6 @@ const char *kind_words(ValueKind kind);
 /* A map's keys and values, sorted by key. */
 MUST_USE Status map_sorted(Ctx *cx, const Value *map, Tensor **keys, Tensor **values);
 
-/* Kernels read through these, so that weights are used where they lie in the mapped file. */
-typedef float __attribute__((aligned(1), may_alias)) LooseF32;
-typedef double __attribute__((aligned(1), may_alias)) LooseF64;
-
 /* The float lane in which two tensors are compared. */
 static inline Lane elements_lane(const Tensor *a, const Tensor *b) {
     bool narrow = dtype_info(a->dtype)->lane == LANE_F32 && dtype_info(b->dtype)->lane == LANE_F32;

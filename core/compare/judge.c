@@ -280,8 +280,7 @@ static Status judge_value(Judge *judge, Value *expected, Value *got) {
     return got->kind == VALUE_NONE ? OK : judge_tensors(judge, (Leaf){expected, got, NULL});
 }
 
-/* The value with its numbers brought within [0, 255]. */
-static Value *value_clamped(Ctx *cx, Value *value) {
+Value *value_clamped(Ctx *cx, Value *value) {
     if (value->kind == VALUE_MAP) {
         Tensor *values = value_clamped(cx, value->items[1]);
         return values ? value_map(cx, value->items[0], values) : NULL;
@@ -344,18 +343,60 @@ static Status judge_known(Judge *judge, Value *expected, Value *got) {
     return OK;
 }
 
+VECTORISED static double largest_finite(const LooseF64 *values, size_t count) {
+    double largest[WAYS] = {0};
+    EACH_WAY(count, {
+        double size = fabs(values[k]) < INFINITY ? fabs(values[k]) : 0;
+        largest[l] = largest[l] > size ? largest[l] : size;
+    });
+    FOLD_WAYS(largest[l] = MAX(largest[l], largest[h]))
+    return largest[0];
+}
+
+/* It stops at 1, since a larger magnitude changes nothing. */
+static double largest_magnitude(const Value *value) {
+    double largest = 0;
+    size_t items = value->kind == VALUE_SEQUENCE ? value->count : 0;
+    for (size_t k = 0; k < items && largest < 1; k++)
+        largest = fmax(largest, largest_magnitude(value->items[k]));
+    if (value->kind == VALUE_MAP)
+        return largest_magnitude(value->items[1]);
+    bool parts = dtype_in(value->dtype, TYPES_COMPLEX);
+    if (value->kind != VALUE_TENSOR || !(parts || dtype_is_float(value->dtype)))
+        return largest;
+    Tensor reals = *value;
+    if (parts)
+        reals.dtype = value->dtype == DT_C64 ? DT_F32 : DT_F64, reals.count *= 2;
+    LaneBlock scratch;
+    for (size_t at = 0; at < reals.count && largest < 1; at += LANE_BLOCK) {
+        size_t count = MIN(reals.count - at, (size_t)LANE_BLOCK);
+        largest =
+            fmax(largest, largest_finite(elements_block(&reals, LANE_F64, at, 1, count, &scratch), count));
+    }
+    return largest;
+}
+
+Tolerance tolerance_for(Tolerance tolerance, const Value *expected) {
+    if (tolerance.scaled && elements_known(expected))
+        tolerance.atol =
+            fmin(tolerance.atol, fmax(SCALED_ATOL * largest_magnitude(expected), SCALED_ATOL_FLOOR));
+    tolerance.scaled = false;
+    return tolerance;
+}
+
 Status judge_values(Ctx *cx, Value *expected, Value *got, const Tolerance *tolerance, Judgement *judgement) {
     CTX_SCOPE(cx);
     LOCAL_TEXT(message);
-    *judgement = (Judgement){0};
-    Judge judge = {cx, tolerance, judgement, .message = &message, .worst = -1};
+    Tolerance applied = tolerance_for(*tolerance, expected);
+    *judgement = (Judgement){.atol = applied.atol};
+    Judge judge = {cx, &applied, judgement, .message = &message, .worst = -1};
     Status status = elements_known(expected) && elements_known(got)
                         ? judge_known(&judge, expected, got)
                         : judge_refuse(&judge, OUTCOME_NOT_SUPPORT, "the value was not computed");
     text_free(&judge.place);
     TRY(status);
     TRY(text_status(&message, &cx->err));
-    NEED(cx, judgement->message = ctx_string(cx, text_string(&message), message.length));
+    snprintf(judgement->message, sizeof judgement->message, "%s", text_string(&message));
     return OK;
 }
 
@@ -366,8 +407,34 @@ json_t *judgement_json(const char *name, const Judgement *judgement) {
         judgement->measured ? metrics_json(&judgement->metrics) : json_null(), "mismatches",
         (json_int_t)judgement->mismatches, "least_atol", json_double(judgement->least_atol),
         "least_tolerance", json_double(judgement->least_tolerance));
+    entry = json_with(entry, "atol", json_double(judgement->atol));
     if (!judgement->ranked)
         return entry;
     entry = json_with(entry, "top1", json_double(judgement->top1));
     return json_with(entry, "top5", json_double(judgement->top5));
+}
+
+/* A NaN is never beyond it. */
+VECTORISED static bool block_is_beyond(const LooseF64 *expected, const LooseF64 *got, size_t count,
+                                       double atol, double rtol) {
+    uint64_t beyond = 0;
+    for (size_t k = 0; k < count; k++) {
+        double gap = fabs(got[k] - expected[k]);
+        beyond |= (gap > atol + rtol * fabs(expected[k])) | (gap == INFINITY);
+    }
+    return beyond;
+}
+
+Status judge_within(Ctx *cx, Value *expected, Value *got, double atol, double rtol, bool *within) {
+    CTX_SCOPE(cx);
+    LaneBlock scratch[2];
+    NEED(cx, (expected = elements_flatten(cx, expected)) && (got = elements_flatten(cx, got)));
+    *within = true;
+    for (size_t at = 0; *within && at < got->count; at += LANE_BLOCK) {
+        size_t count = MIN(got->count - at, (size_t)LANE_BLOCK);
+        *within =
+            !block_is_beyond(elements_block(expected, LANE_F64, at, 1, count, &scratch[0]),
+                             elements_block(got, LANE_F64, at, 1, count, &scratch[1]), count, atol, rtol);
+    }
+    return OK;
 }

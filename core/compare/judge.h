@@ -16,12 +16,22 @@ typedef struct Tolerance {
     double atol, rtol;
     double mismatch_share; /* of the elements, that may lie outside */
     bool post_processing;  /* clamp what we got to [0, 255] first */
+    bool scaled;           /* `atol` is only a ceiling: it shrinks with the expected values */
 } Tolerance;
+
+/* The default atol is this share of the largest finite expected magnitude. It is never more than this
+ * itself, nor less than the floor, below which lies float32's noise around zero. */
+#define SCALED_ATOL 1e-3
+#define SCALED_ATOL_FLOOR 1e-7
+
+/* The same tolerance with the atol that holds for this expected value. */
+Tolerance tolerance_for(Tolerance tolerance, const Value *expected);
 
 typedef struct Judgement {
     Outcome outcome;
     bool identical;
-    const char *message; /* lives as long as the run */
+    char message[512];
+    double atol; /* as it was applied */
     bool measured;
     Metrics metrics;
     uint64_t mismatches;
@@ -33,6 +43,13 @@ typedef struct Judgement {
 
 MUST_USE Status judge_values(Ctx *cx, Value *expected, Value *got, const Tolerance *tolerance,
                              Judgement *judgement);
+
+/* Only whether every float is within the tolerance, which takes far less. The values must correspond, and
+ * have NaN in the same places. */
+MUST_USE Status judge_within(Ctx *cx, Value *expected, Value *got, double atol, double rtol, bool *within);
+
+/* The value with its numbers brought within [0, 255], as post-processing does. */
+Value *value_clamped(Ctx *cx, Value *value);
 
 /* An entry of the report's "outputs". */
 json_t *judgement_json(const char *name, const Judgement *judgement);

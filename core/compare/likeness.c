@@ -222,6 +222,18 @@ static void search_extend(Search *search, int placed, unsigned used, int next, i
     }
 }
 
+/* onnxruntime's blocked layout keeps the shape [N, C, H, W], with 8 or 16 channels innermost. */
+static void search_blocks(Search *search, const Shape *expected, const Shape *got) {
+    const int64_t *dims = expected->dims;
+    for (int64_t block = 8; block <= 16 && expected->rank == 4 && shape_equal(expected, got); block *= 2) {
+        if (dims[1] % block || dims[2] * dims[3] == 1 || search->count + 2 > MOST_LAYOUTS)
+            continue;
+        int64_t groups = dims[0] * dims[1] / block, area = dims[2] * dims[3];
+        search->layouts[search->count++] = (Layout){*SHAPE(groups, block, area), {0, 2, 1}};
+        search->layouts[search->count++] = (Layout){*SHAPE(groups, area, block), {0, 2, 1}};
+    }
+}
+
 static void search_layouts(Search *search, const Shape *expected, const Shape *got) {
     search->count = search->steps = 0;
     if (!shape_known(expected) || !shape_known(got))
@@ -234,6 +246,7 @@ static void search_layouts(Search *search, const Shape *expected, const Shape *g
     search->fine = search->fine_is_expected ? from : to;
     search->coarse = search->fine_is_expected ? to : from;
     search_extend(search, 0, 0, 0, 1);
+    search_blocks(search, expected, got);
 }
 
 bool layout_next(const Shape *expected, const Shape *got, int *cursor, Layout *layout) {
@@ -273,15 +286,6 @@ Tensor *layout_apply(Ctx *cx, const Layout *layout, Tensor *expected, const Shap
     if (layout->shape.rank)
         expected = tensor_transpose(cx, tensor_reshape(cx, expected, &layout->shape), layout->perm);
     return expected && shape_equal(&expected->shape, like) ? expected : tensor_reshape(cx, expected, like);
-}
-
-Tensor *layout_undo(Ctx *cx, const Layout *layout, Tensor *got, const Shape *like) {
-    Layout back = {.shape.rank = layout->shape.rank};
-    for (int k = 0; k < back.shape.rank; k++) {
-        back.perm[layout->perm[k]] = k;
-        back.shape.dims[k] = layout->shape.dims[layout->perm[k]];
-    }
-    return layout_apply(cx, &back, got, like);
 }
 
 double rounding_distance(DType dtype) {

@@ -30,9 +30,6 @@ MUST_USE Status likeness_distance(Ctx *cx, Value *expected, const Sketch *sketch
 /* `expected` under the layout, with the shape of `like`. */
 Tensor *layout_apply(Ctx *cx, const Layout *layout, Tensor *expected, const Shape *like);
 
-/* The reverse: `got` in the expected order, with the shape of `like`. */
-Tensor *layout_undo(Ctx *cx, const Layout *layout, Tensor *got, const Shape *like);
-
 /* Steps through the transpositions that take one shape to the other. Start `*cursor` at 0. */
 bool layout_next(const Shape *expected, const Shape *got, int *cursor, Layout *layout);
 

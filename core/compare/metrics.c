@@ -1,6 +1,7 @@
 #include "compare/metrics.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "compare/elements.h"
 
@@ -27,7 +28,8 @@ static void sums_merge(Sums *into, const Sums *from) {
         into->rep[level] += from->rep[level];
 }
 
-/* Right only where every element is finite, which the sum of the differences then tells. */
+/* Right only where every element is finite, which the sum of the differences then tells. One loop for all
+ * six figures would run out of registers. */
 #define MEASURE_KERNEL(name, Loose)                                                                          \
     VECTORISED static void name(const void *left, const void *right, size_t count, double *restrict gaps,    \
                                 Sums *sums) {                                                                \
@@ -35,16 +37,16 @@ static void sums_merge(Sums *into, const Sums *from) {
         double abs[WAYS] = {0}, rel[WAYS] = {0}, sum[WAYS] = {0};                                            \
         double dd[WAYS] = {0}, ee[WAYS] = {0}, gg[WAYS] = {0};                                               \
         EACH_WAY(count, {                                                                                    \
-            double e = expected[k];                                                                          \
-            double g = got[k];                                                                               \
-            double d = gaps[k] = fabs(g - e);                                                                \
-            double r = d / (fabs(e) + REL_FLOOR);                                                            \
-            abs[l] = abs[l] < d ? d : abs[l];                                                                \
-            rel[l] = rel[l] < r ? r : rel[l];                                                                \
+            double d = gaps[k] = fabs((double)got[k] - expected[k]);                                         \
+            double r = d / (fabs((double)expected[k]) + REL_FLOOR);                                          \
+            abs[l] = abs[l] > d ? abs[l] : d;                                                                \
+            rel[l] = rel[l] > r ? rel[l] : r;                                                                \
             sum[l] += d;                                                                                     \
-            dd[l] += d * d;                                                                                  \
-            ee[l] += e * e;                                                                                  \
-            gg[l] += g * g;                                                                                  \
+        });                                                                                                  \
+        EACH_WAY(count, {                                                                                    \
+            dd[l] += gaps[k] * gaps[k];                                                                      \
+            ee[l] += (double)expected[k] * expected[k];                                                      \
+            gg[l] += (double)got[k] * got[k];                                                                \
         });                                                                                                  \
         FOLD_WAYS({                                                                                          \
             abs[l] = MAX(abs[h], abs[l]);                                                                    \
@@ -60,10 +62,14 @@ static void sums_merge(Sums *into, const Sums *from) {
 MEASURE_KERNEL(measure_f32, LooseF32)
 MEASURE_KERNEL(measure_f64, LooseF64)
 
+/* Magnitudes keep their order as integers, and subtracting those is faster than comparing. */
 VECTORISED static uint64_t count_above(const double *gaps, size_t count, double level) {
-    uint64_t above = 0;
-    for (size_t k = 0; k < count; k++)
-        above += gaps[k] > level;
+    uint64_t above = 0, bound, gap;
+    memcpy(&bound, &level, sizeof bound);
+    _Pragma("GCC unroll 4") for (size_t k = 0; k < count; k++) {
+        memcpy(&gap, gaps + k, sizeof gap);
+        above += (bound - gap) >> 63;
+    }
     return above;
 }
 
@@ -105,7 +111,7 @@ static void measure_block(const Pass *pass, size_t start, size_t count, Sums *to
     LaneBlock scratch[2];
     const void *expected = elements_block(pass->expected, lane, start, 1, count, &scratch[0]);
     const void *got = elements_block(pass->got, lane, start, 1, count, &scratch[1]);
-    double gaps[LANE_BLOCK];
+    _Alignas(64) double gaps[LANE_BLOCK];
     Sums sums;
     (lane == LANE_F32 ? measure_f32 : measure_f64)(expected, got, count, gaps, &sums);
     bool rounded = pass->wide_integers && sums.expected_squares + sums.got_squares >= 0x1p104;

@@ -14,6 +14,11 @@ typedef enum RowKind {
     ROW_OUTPUT
 } RowKind;
 
+/* Of codes that have one scale and zero point. */
+typedef struct Quantisation {
+    double scale, zero, low, high;
+} Quantisation;
+
 typedef struct Side {
     RowKind kind;
     const char *name, *path, *op_type;
@@ -23,6 +28,7 @@ typedef struct Side {
     DType dtype;
     Shape shape;
     char summary[5];
+    const Quantisation *quantisation; /* NULL for any other value */
 } Side;
 
 typedef struct Row {

@@ -1,4 +1,10 @@
-/* An einsum as a list of simple stages. docs/einsum.md says how they are chosen. */
+/* An einsum as a list of simple stages.
+ *
+ * 1. Each operand loses its axes of size 1, its repeated letters, and letters that nothing else needs.
+ * 2. Operands are contracted in pairs. For up to ten, the order is the cheapest in multiplications plus
+ *    elements written. Beyond ten, each step takes the pair that shrinks the data most.
+ * 3. A pair is a matmul, or a multiply if nothing is summed. Strides avoid copies, so a transpose appears
+ *    only where they cannot, or would leave matrices narrower than 16. */
 #pragma once
 
 #include "einsum/equation.h"

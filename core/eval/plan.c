@@ -2,9 +2,17 @@
 #include "eval/builder.h"
 #include "eval/control.h"
 #include "eval/flex_attention.h"
+#include "eval/opaque.h"
 #include "eval/order.h"
+#include "ops/nchwc.h"
 
-enum { NEWEST_OPSET = 27, DEEPEST_NESTING = 100, MOST_STEPS = 2000000 };
+enum { NEWEST_OPSET = 29, DEEPEST_NESTING = 100, MOST_STEPS = 2000000 };
+
+/* Distinct operators, for a message. */
+typedef struct OperatorList {
+    Table keys;
+    Text text;
+} OperatorList;
 
 /* What all the graphs of one model share. */
 typedef struct Planner {
@@ -15,9 +23,9 @@ typedef struct Planner {
     int *older;     /* for each row, the previous one of the same name and domain, or -1 */
     Table op_table; /* the last such row */
     Table functions;
-    Table missing;
-    Text missing_text;
+    OperatorList missing, opaque;
     bool reordered;
+    int block; /* of the blocked layout; 0 until a node needs it */
     size_t nodes_planned;
     size_t *function_sizes; /* in nodes once inlined, plus 1; 0 if not yet counted */
 } Planner;
@@ -38,8 +46,10 @@ static void planner_close(Planner *planner) {
     vec_free(&planner->ops);
     table_free(&planner->op_table);
     table_free(&planner->functions);
-    table_free(&planner->missing);
-    text_free(&planner->missing_text);
+    table_free(&planner->missing.keys);
+    text_free(&planner->missing.text);
+    table_free(&planner->opaque.keys);
+    text_free(&planner->opaque.text);
 }
 
 static void scope_close(Scope *scope) {
@@ -126,18 +136,25 @@ static const OpDef *planner_find_op(const Planner *planner, const Node *node, in
     return best;
 }
 
-static Status planner_note_missing(Planner *planner, const Node *node, int opset) {
+static Status planner_note(Planner *planner, OperatorList *list, const Node *node, int opset) {
     uint64_t key = operator_key(node->domain, node->op_type, "");
-    if (table_get(&planner->missing, key) >= 0)
+    if (table_get(&list->keys, key) >= 0)
         return OK;
-    Text *text = &planner->missing_text;
+    Text *text = &list->text;
     text_printf(text, "%s%s%s%s", text->length ? ", " : "", node->domain, *node->domain ? "." : "",
                 node->op_type);
-    if (table_get(&planner->op_table, key) >= 0 && opset)
+    if (table_get(&planner->op_table, key) >= 0)
         text_printf(text, " at opset %d", opset);
-    else if (table_get(&planner->op_table, key) >= 0)
-        text_add(text, " (the model does not import its domain)");
-    return table_set(&planner->missing, key, 0, &planner->cx->err);
+    return table_set(&list->keys, key, 0, &planner->cx->err);
+}
+
+/* For a node that has no row of ours. */
+static Status planner_delegate(Planner *planner, Step *step) {
+    const Node *node = step->node;
+    bool refused = table_get(&planner->missing.keys, operator_key(node->domain, node->op_type, "")) >= 0;
+    if (!refused && !(planner->flags & PLAN_ALLOW_UNKNOWN))
+        TRY(opaque_row(planner->cx, node, step->opset, &step->def));
+    return planner_note(planner, step->def ? &planner->opaque : &planner->missing, node, step->opset);
 }
 
 static Status scope_name(Scope *scope, const char *name, int slot) {
@@ -192,6 +209,31 @@ static Status resolve_references(const Scope *scope, const Node *node, const Nod
     }
     *resolved = copy;
     return OK;
+}
+
+/* Gives a node of the blocked layout the attribute that onnxruntime leaves to the processor. */
+static Status state_block(Planner *planner, const Node **node) {
+    Ctx *cx = planner->cx;
+    if (strcmp((*node)->domain, DOMAIN_NCHWC) != 0 || nchwc_block(*node))
+        return OK;
+    if (!planner->block)
+        TRY(nchwc_block_of_model(planner->model, &planner->block, &cx->err));
+    Node *copy = ctx_copy(cx, *node, 1, sizeof(Node));
+    Attr *attrs = CTX_NEW(cx, Attr, (size_t)(*node)->attr_count + 1);
+    NEED(cx, copy && attrs);
+    for (int k = 0; k < copy->attr_count; k++)
+        attrs[k] = copy->attrs[k];
+    attrs[copy->attr_count++] = (Attr){"block_size", ATTR_INT, .i = planner->block};
+    copy->attrs = attrs;
+    *node = copy;
+    return OK;
+}
+
+/* As in onnxruntime, a domain that is not imported means its newest version. */
+static int scope_opset(const Scope *scope, const char *domain) {
+    int opset = opsets_version(scope->opsets, domain);
+    opset = opset ? opset : opsets_version(&scope->planner->model->opsets, domain);
+    return opset ? opset : NEWEST_OPSET;
 }
 
 static Status bind_nodes(Scope *scope, const Graph *graph);
@@ -254,6 +296,17 @@ static Status check_bound_node(Ctx *cx, const Step *step) {
     return op_check_node(step->def, &bound, &cx->err);
 }
 
+/* After this, a step has no more operands than its operator. */
+static Status trim_operands(Ctx *cx, Step *step) {
+    Node node = *step->node;
+    op_trim_counts(step->def, &step->input_count, &step->output_count);
+    if (node.input_count == step->input_count && node.output_count == step->output_count)
+        return OK;
+    node.input_count = step->input_count, node.output_count = step->output_count;
+    NEED(cx, step->node = ctx_copy(cx, &node, 1, sizeof node));
+    return OK;
+}
+
 static Status bind_operator(const Scope *scope, Step *step) {
     Planner *planner = scope->planner;
     Ctx *cx = planner->cx;
@@ -272,11 +325,13 @@ static Status bind_operator(const Scope *scope, Step *step) {
     if (function >= 0)
         return inline_call(scope, &planner->model->functions[function], step);
     step->def = planner_find_op(planner, node, step->opset);
-    Status status = step->def ? check_bound_node(cx, step) : planner_note_missing(planner, node, step->opset);
+    Status status = step->def ? check_bound_node(cx, step) : planner_delegate(planner, step);
     if (status == ERR_INVALID && (planner->flags & PLAN_ALLOW_UNKNOWN))
         step->def = NULL;
     else
         TRY(status);
+    if (step->def && !outer_names.count)
+        TRY(trim_operands(cx, step));
     return plan_bodies(scope, &outer_names, step);
 }
 
@@ -284,12 +339,12 @@ static Status bind_node(Scope *scope, const Graph *graph, const Node *node) {
     Ctx *cx = scope->planner->cx;
     if (++scope->planner->nodes_planned > MOST_STEPS) /* graphs passed as attributes escape graph_measure */
         return fail_too_many(cx);
-    int opset = opsets_version(scope->opsets, node->domain);
-    Step step = {.opset = opset ? opset : opsets_version(&scope->planner->model->opsets, node->domain),
+    Step step = {.opset = scope_opset(scope, node->domain),
                  .path = scope->path,
                  .output_count = node->output_count,
                  .origin = node};
     TRY(resolve_references(scope, node, &step.node));
+    TRY(state_block(scope->planner, &step.node));
     Status status = bind_operator(scope, &step);
     if (status == ERR_INVALID) {
         LOCAL_TEXT(where);
@@ -325,9 +380,12 @@ static Status bind_nodes(Scope *scope, const Graph *graph) {
 }
 
 static Status bind_sources(Scope *scope, const Graph *graph) {
-    int slot;
+    int slot, constants = 0;
     for (int k = 0; k < graph->initializer_count; k++) {
         const Initializer *stored = &graph->initializers[k];
+        if (stored->overridden)
+            continue;
+        constants++;
         TRY(scope_define(scope,
                          (Slot){stored->sparse ? SLOT_SPARSE_INITIALIZER : SLOT_INITIALIZER, stored->name,
                                 .constant = stored->tensor},
@@ -336,7 +394,7 @@ static Status bind_sources(Scope *scope, const Graph *graph) {
     for (int k = 0; k < graph->input_count; k++) {
         const ValueInfo *input = &graph->inputs[k];
         int known = table_get_name(&scope->slots, input->name);
-        if (known < 0 || known > graph->initializer_count)
+        if (known < 0 || known > constants)
             TRY(scope_define(scope, (Slot){SLOT_INPUT, input->name, .type = &input->type}, &slot));
     }
     return OK;
@@ -382,8 +440,26 @@ static Status plan_graph(const Scope *outer, const Graph *graph, const Names *ou
     return builder_finish(&builder, outer->planner->model, plan);
 }
 
+static Status planner_warn(const Planner *planner, Plan *plan) {
+    Ctx *cx = planner->cx;
+    const char **warnings = CTX_NEW(cx, const char *, 3);
+    NEED(cx, plan->warnings = warnings);
+    if (planner->reordered)
+        warnings[plan->warning_count++] = "its nodes are not in topological order, so they were sorted.";
+    if (planner->opaque.keys.count)
+        NEED(cx, warnings[plan->warning_count++] = ctx_printf(
+                     cx, "onnxruntime ran these operators as opaque nodes, since Lockstep lacks them: %s.",
+                     text_string(&planner->opaque.text)));
+    if (planner->block && planner->block != nchwc_native_block())
+        NEED(cx, warnings[plan->warning_count++] = ctx_printf(
+                     cx,
+                     "its weights show a blocked layout of %d channels, and it was run so. On this "
+                     "processor onnxruntime uses blocks of %d, and cannot run it correctly.",
+                     planner->block, nchwc_native_block()));
+    return OK;
+}
+
 Status plan_build(Ctx *cx, const Model *model, unsigned flags, const Plan **result) {
-    static const char *const reordered[] = {"its nodes are not in topological order, so they were sorted."};
     CLEANUP(planner_close) Planner planner = {cx, model, flags};
     bool must_run = !(flags & PLAN_ALLOW_UNKNOWN);
     int opset = opsets_version(&model->opsets, "");
@@ -394,12 +470,11 @@ Status plan_build(Ctx *cx, const Model *model, unsigned flags, const Plan **resu
     NEED(cx, planner.function_sizes = CTX_NEW(cx, size_t, (size_t)model->function_count));
     TRY(graph_measure(&planner, &model->graph, 0, &(size_t){0}));
     TRY(plan_graph(&(Scope){&planner, .opsets = &model->opsets}, &model->graph, &(Names){0}, &plan));
-    if (must_run && planner.missing.count)
+    if (must_run && planner.missing.keys.count)
         return UNSUPPORTED(cx, "it needs %s that %s not supported: %s",
-                           planner.missing.count == 1 ? "an operator" : "operators",
-                           planner.missing.count == 1 ? "is" : "are", text_string(&planner.missing_text));
-    plan->warnings = reordered;
-    plan->warning_count = planner.reordered;
+                           planner.missing.keys.count == 1 ? "an operator" : "operators",
+                           planner.missing.keys.count == 1 ? "is" : "are",
+                           text_string(&planner.missing.text));
     *result = plan;
-    return OK;
+    return planner_warn(&planner, plan);
 }

@@ -43,6 +43,9 @@ typedef struct Step {
 
     /* The node as it stands in the file. Every inlined or unrolled copy of it has the same. */
     const Node *origin;
+
+    /* A random step draws the numbers that this one would, unless it is NULL. */
+    const struct Step *draws_like;
 } Step;
 
 typedef struct PlanOutput {
@@ -54,7 +57,7 @@ struct Plan {
     const Model *model;
     const Slot *slots; /* initializers, then inputs, then the rest in the order that steps make them */
     const Step *steps;
-    const int *inputs; /* slots; an input that has an initializer is not among them */
+    const int *inputs; /* slots; one that has an initializer is among them only if that is overridden */
     const PlanOutput *outputs;
     int slot_count, step_count, input_count, output_count;
     const char *const *warnings; /* sentences */
@@ -92,6 +95,9 @@ static inline Value **values_new(Ctx *cx, int count) {
 /* Runs one step on any values. The outputs belong to the current scope, and an omitted one may be
  * NULL. An error names the node, its operator and its inputs' shapes. */
 MUST_USE Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value **outputs);
+
+/* What decides a random step's numbers, with the run's seed. */
+uint64_t step_draw(const Step *step);
 
 /* The row's OpFlags. A step that forwards moves. */
 static inline unsigned step_flags(const Step *step) {

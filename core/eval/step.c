@@ -46,6 +46,11 @@ static Status run_in_scope(Op *op) {
     return OK;
 }
 
+uint64_t step_draw(const Step *step) {
+    step = step->draws_like ? step->draws_like : step;
+    return hash_text(step->node->outputs[0], hash_text(step->path, 0));
+}
+
 Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value **outputs) {
     if (step->forwards) {
         for (int k = 0; k < step->output_count; k++)
@@ -57,7 +62,7 @@ Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value **outputs
     Op op = {cx,      step->def,         step->node,         step->opset, inputs,
              outputs, step->input_count, step->output_count, .step = step};
     if (step->def && (step->def->flags & OP_RANDOM))
-        op.seed = hash_text(step->node->outputs[0], hash_text(step->path, cx->seed));
+        op.seed = hash_mix(cx->seed, step_draw(step));
     Status status = step->def ? run_in_scope(&op) : UNSUPPORTED(cx, "the operator is not supported");
     if (status != OK) {
         blame_step(cx, step, inputs);
@@ -65,7 +70,9 @@ Status step_run(Ctx *cx, const Step *step, Value *const *inputs, Value **outputs
     }
     for (int k = 0; k < step->output_count; k++)
         ctx_hold(cx, outputs[k]); /* room was reserved */
-    return OK;
+    cx->elements +=
+        step->output_count && outputs[0] && outputs[0]->kind == VALUE_TENSOR ? outputs[0]->count : 0;
+    return cx->most_elements && cx->elements > cx->most_elements ? INVALID(cx, "it takes too much work") : OK;
 }
 
 static bool slots_same(const int *a, const int *b, int count) {

@@ -21,14 +21,6 @@ void stepper_close(Stepper *stepper) {
     stepper->values = NULL;
 }
 
-Status stepper_fork(const Stepper *stepper, Stepper *fork) {
-    TRY(stepper_start(fork, stepper->cx, stepper->plan));
-    fork->next = stepper->next;
-    for (int slot = 0; slot < stepper->plan->slot_count; slot++)
-        fork->values[slot] = value_retain(stepper->values[slot]);
-    return OK;
-}
-
 void stepper_replace(Stepper *stepper, int slot, Value *value) {
     value_retain(value);
     value_release(stepper->values[slot]);

@@ -25,9 +25,6 @@ void stepper_close(Stepper *stepper);
 
 #define LOCAL_STEPPER(name) CLEANUP(stepper_close) Stepper name = {0}
 
-/* An independent stepper at the same point. No tensor is copied. */
-MUST_USE Status stepper_fork(const Stepper *stepper, Stepper *fork);
-
 static inline bool stepper_done(const Stepper *stepper) {
     return stepper->next == stepper->plan->step_count;
 }

@@ -1,25 +1,37 @@
 #include "eval/store.h"
 
-/* Kept values form a ring in order of use. The entry past the last slot is the ring's anchor. */
+#include <unistd.h>
+
+/* A value is light if a few light steps make it again from dear ones. */
+enum { DEAR, LIGHT, RINGS };
+enum { LONGEST_CHAIN = 6, SMALL_BYTES = 1024 };
+
+/* Kept values form a ring for each kind, in order of use. The entries past the last slot are the anchors. */
 typedef struct Entry {
     Value *value;
     bool permanent; /* an initializer or input */
     int pins;       /* steps that wait to read it */
+    int chain;      /* light steps since a dear value; 0 for one of those */
     int older, newer;
 } Entry;
 
 struct Store {
     Ctx *cx;
     const Plan *plan;
-    size_t budget, bytes;
+    size_t budget, bytes[RINGS], largest;
     StoreSupplier supplier;
     void *owner;
     Entry entries[];
 };
 
+size_t store_budget(const Ctx *cx) {
+    size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    return (cx->heap.limit ? MIN(cx->heap.limit, memory) : memory / 2) / 6 + 1;
+}
+
 Status store_open(Ctx *cx, const Plan *plan, Value *const *inputs, size_t budget, Store **result) {
     int anchor = plan->slot_count;
-    Store *store = *result = calloc(1, sizeof *store + ((size_t)anchor + 1) * sizeof(Entry));
+    Store *store = *result = calloc(1, sizeof *store + ((size_t)anchor + RINGS) * sizeof(Entry));
     if (!store)
         return FAIL_MEMORY(&cx->err);
     *store = (Store){cx, plan, budget ? budget : SIZE_MAX};
@@ -27,7 +39,8 @@ Status store_open(Ctx *cx, const Plan *plan, Value *const *inputs, size_t budget
         store->entries[slot] = (Entry){plan->slots[slot].constant, plan->slots[slot].producer < 0};
     for (int k = 0; k < plan->input_count; k++)
         store->entries[plan->inputs[k]].value = inputs[k];
-    store->entries[anchor] = (Entry){.older = anchor, .newer = anchor};
+    for (int k = anchor; k < anchor + RINGS; k++)
+        store->entries[k] = (Entry){.older = k, .newer = k};
     return OK;
 }
 
@@ -43,6 +56,10 @@ void store_set_supplier(Store *store, StoreSupplier supplier, void *owner) {
     store->owner = owner;
 }
 
+static int ring_of(const Entry *entry) {
+    return entry->chain ? LIGHT : DEAR;
+}
+
 static void ring_remove(Store *store, int slot) {
     const Entry *entry = &store->entries[slot];
     store->entries[entry->older].newer = entry->newer;
@@ -50,7 +67,8 @@ static void ring_remove(Store *store, int slot) {
 }
 
 static void ring_add_newest(Store *store, int slot) {
-    int anchor = store->plan->slot_count, newest = store->entries[anchor].older;
+    int anchor = store->plan->slot_count + ring_of(&store->entries[slot]),
+        newest = store->entries[anchor].older;
     store->entries[slot].older = newest;
     store->entries[slot].newer = anchor;
     store->entries[newest].newer = store->entries[anchor].older = slot;
@@ -61,24 +79,51 @@ void store_forget(Store *store, int slot) {
     if (entry->permanent || !entry->value)
         return;
     ring_remove(store, slot);
-    store->bytes -= value_footprint(entry->value);
+    store->bytes[ring_of(entry)] -= value_footprint(entry->value);
     value_release(entry->value);
     entry->value = NULL;
 }
 
-/* Small values stay: they free little, and a shape may take the whole model to recompute. */
-static void store_trim(Store *store, size_t wanted) {
-    enum { SMALL_BYTES = 1024 };
-    int anchor = store->plan->slot_count, last = store->entries[anchor].older;
-    for (int slot = -1; slot != last && store->bytes > wanted;) {
+static bool is_small(const Value *value) {
+    return value_footprint(value) <= SMALL_BYTES;
+}
+
+void store_release(Store *store, int slot) {
+    if (store->entries[slot].value && !is_small(store->entries[slot].value))
+        store_forget(store, slot);
+}
+
+static void ring_trim(Store *store, int ring, size_t wanted) {
+    int anchor = store->plan->slot_count + ring, last = store->entries[anchor].older;
+    for (int slot = -1; slot != last && store->bytes[ring] > wanted;) {
         slot = store->entries[anchor].newer;
-        if (store->entries[slot].pins || value_footprint(store->entries[slot].value) <= SMALL_BYTES) {
+        if (store->entries[slot].pins || is_small(store->entries[slot].value)) {
             ring_remove(store, slot);
             ring_add_newest(store, slot);
         } else {
             store_forget(store, slot);
         }
     }
+}
+
+/* Light values go first, but for the few that the next steps will read. */
+static void store_make_room(Store *store, size_t bytes) {
+    store->largest = MAX(store->largest, bytes);
+    size_t room = store->budget - MIN(bytes, store->budget);
+    size_t few = MIN(room / 2, LONGEST_CHAIN * store->largest);
+    size_t spare = room - MIN(store->bytes[DEAR], room);
+    ring_trim(store, LIGHT, MAX(few, spare));
+    ring_trim(store, DEAR, room - MIN(store->bytes[LIGHT], room));
+}
+
+static int chain_of(const Store *store, int slot, size_t bytes) {
+    const Step *step = &store->plan->steps[store->plan->slots[slot].producer];
+    if (bytes <= SMALL_BYTES || !(step->forwards || step_flags(step) & (OP_MOVES | OP_LIGHT)))
+        return 0;
+    int longest = 0;
+    for (int k = 0; k < step->input_count; k++)
+        longest = step->inputs[k] < 0 ? longest : MAX(longest, store->entries[step->inputs[k]].chain);
+    return longest < LONGEST_CHAIN ? longest + 1 : 0;
 }
 
 void store_put(Store *store, int slot, Value *value) {
@@ -88,10 +133,10 @@ void store_put(Store *store, int slot, Value *value) {
     size_t bytes = value_footprint(value);
     value_retain(value);
     store_forget(store, slot);
-    if (store->bytes + bytes > store->budget)
-        store_trim(store, store->budget - MIN(bytes, store->budget));
+    store_make_room(store, bytes);
+    entry->chain = chain_of(store, slot, bytes);
     entry->value = value;
-    store->bytes += bytes;
+    store->bytes[ring_of(entry)] += bytes;
     ring_add_newest(store, slot);
 }
 
@@ -178,17 +223,4 @@ Status store_run(Store *store, const Step *step, Value ***outputs) {
     }
     *outputs = inputs + step->input_count;
     return step_run(store->cx, step, inputs, *outputs);
-}
-
-Status store_step(Store *store, Stepper *stepper) {
-    CTX_SCOPE(store->cx);
-    const Step *step = &stepper->plan->steps[stepper->next];
-    for (int k = 0; k < step->input_count; k++) {
-        Value *value;
-        if (step->inputs[k] < 0 || stepper_value(stepper, step->inputs[k]))
-            continue;
-        TRY(store_get(store, step->inputs[k], &value));
-        stepper_replace(stepper, step->inputs[k], value);
-    }
-    return stepper_step(stepper);
 }

@@ -2,13 +2,15 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <errno.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/magic.h"
+#include "formats/unpack.h"
 
-/* Weights barely compress, but a small file of masks or zeros may shrink a thousandfold. */
-enum { ALLOWANCE_FLOOR = 512 << 20, ALLOWANCE_RATIO = 100 };
+/* Weights barely compress, so a model needs no more. */
+enum { MODEL_ALLOWANCE = 512 << 20 };
 
 Utf8Scope utf8_scope_begin(void) {
     locale_t own = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
@@ -22,28 +24,63 @@ void utf8_scope_end(Utf8Scope *scope) {
     freelocale(scope->own);
 }
 
-bool archive_recognise(Bytes bytes) {
-    static const Magic marks[] = {
-        {MAGIC(0, "PK\3\4")},    {MAGIC(0, "PK\5\6")},      {MAGIC(0, "\x1f\x8b\x08")},
-        {MAGIC(0, "BZh")},       {MAGIC(0, "\3757zXZ\0")},  {MAGIC(0, "\x28\xb5\x2f\xfd")},
-        {MAGIC(257, "ustar\0")}, {MAGIC(257, "ustar  \0")},
-    };
+static bool is_tar(Bytes bytes) {
+    static const Magic marks[] = {{MAGIC(257, "ustar\0")}, {MAGIC(257, "ustar  \0")}};
     return magic_find(bytes, marks, COUNT_OF(marks)) != NULL;
 }
 
-size_t archive_allowance(Bytes bytes) {
-    size_t scaled;
-    return size_mul(bytes.size, ALLOWANCE_RATIO, &scaled) ? MAX(scaled, (size_t)ALLOWANCE_FLOOR) : SIZE_MAX;
+bool archive_recognise(Bytes bytes) {
+    static const Magic zips[] = {{MAGIC(0, "PK\3\4")}, {MAGIC(0, "PK\5\6")}};
+    return unpacker_recognise(bytes) || is_tar(bytes) || magic_find(bytes, zips, COUNT_OF(zips));
 }
 
 static void reader_close(struct archive **reader) {
     archive_read_free(*reader);
 }
 
-static Status reader_failure(Ctx *cx, struct archive *reader) {
-    const char *why = archive_error_string(reader);
+static Status damage_failure(Ctx *cx, const char *why) {
     return INVALID(cx, "the archive is damaged, cut short, or neither zip nor tar (%s)",
                    why ? why : "unreadable");
+}
+
+static Status reader_failure(Ctx *cx, struct archive *reader) {
+    return damage_failure(cx, archive_error_string(reader));
+}
+
+static la_ssize_t unpacker_feed(struct archive *reader, void *context, const void **block) {
+    Unpacker *unpacker = context;
+    ssize_t length = unpacker_next(unpacker);
+    if (length < 0)
+        archive_set_error(reader, EILSEQ, "%s", unpacker->failure);
+    *block = unpacker->block;
+    return length;
+}
+
+/* A tar ends before the stream around it does, and so before the checksum. */
+static Status unpacker_finish(Ctx *cx, Unpacker *unpacker, Spool *spool) {
+    for (ssize_t length; (length = unpacker_next(unpacker)) != 0;) {
+        if (length < 0)
+            return damage_failure(cx, unpacker->failure);
+        TRY(spool_spend(cx, spool, length));
+        TRY(ctx_check_time(cx));
+    }
+    return OK;
+}
+
+Status archive_unpack_lone(Ctx *cx, Bytes bytes, Spool *spool, Bytes *content) {
+    CLEANUP(unpacker_close) Unpacker unpacker = {0};
+    *content = (Bytes){0};
+    TRY(unpacker_open(&unpacker, bytes, &cx->err));
+    ssize_t length = unpacker_next(&unpacker);
+    if (length > 0 && is_tar((Bytes){unpacker.block, (size_t)length}))
+        return OK;
+    for (; length > 0; length = unpacker_next(&unpacker)) {
+        TRY(spool_spend(cx, spool, length));
+        TRY(spool_add(cx, spool, (Bytes){unpacker.block, (size_t)length}));
+    }
+    if (length < 0)
+        return INVALID(cx, "the compressed file is damaged or cut short (%s)", unpacker.failure);
+    return spool_take(cx, spool, content);
 }
 
 static bool lies_within(Bytes whole, const void *block, size_t size) {
@@ -51,10 +88,9 @@ static bool lies_within(Bytes whole, const void *block, size_t size) {
     return offset <= whole.size && size <= whole.size - offset;
 }
 
-static Status member_read(Ctx *cx, struct archive *reader, Bytes whole, size_t size, Bytes *bytes) {
-    CTX_SCOPE(cx);
+static Status member_read(Ctx *cx, struct archive *reader, Bytes whole, size_t size, Spool *spool,
+                          Bytes *bytes) {
     *bytes = (Bytes){(const uint8_t *)"", 0};
-    Tensor *copy = NULL;
     size_t filled = 0;
     for (;;) {
         const void *block;
@@ -69,31 +105,24 @@ static Status member_read(Ctx *cx, struct archive *reader, Bytes whole, size_t s
             continue;
         if (offset != (la_int64_t)filled || length > size - filled)
             return INVALID(cx, "it is sparse, or larger than the archive declares");
-        if (length == size && lies_within(whole, block, length)) {
+        if (length == size && lies_within(whole, block, length))
             *bytes = (Bytes){block, size};
-        } else {
-            if (!copy)
-                NEED(cx, copy = ctx_keep(cx, tensor_new(cx, DT_U8, SHAPE((int64_t)size))));
-            memcpy((char *)copy->data + filled, block, length);
-            *bytes = (Bytes){copy->data, size};
-        }
+        else
+            TRY(spool_add(cx, spool, (Bytes){block, length}));
         filled += length;
     }
-    return filled == size ? OK : INVALID(cx, "it is sparse, or smaller than the archive declares");
+    if (filled != size)
+        return INVALID(cx, "it is sparse, or smaller than the archive declares");
+    return bytes->size == size ? OK : spool_take(cx, spool, bytes);
 }
 
 static Status member_add(Ctx *cx, struct archive *reader, struct archive_entry *entry, Bytes whole,
-                         size_t *allowance, MemberVec *members) {
+                         Spool *spool, MemberVec *members) {
     const char *name = archive_entry_pathname(entry);
     if (!name)
         return INVALID(cx, "a name in the archive is not valid UTF-8");
     la_int64_t size = archive_entry_size(entry);
-    if (size < 0 || (uint64_t)size > *allowance)
-        return FAIL(&cx->err, ERR_LIMIT,
-                    "the archive unpacks to over %d MiB and over %d times its size, as a bomb does; "
-                    "send it uncompressed",
-                    ALLOWANCE_FLOOR >> 20, ALLOWANCE_RATIO);
-    *allowance -= (size_t)size;
+    TRY(spool_spend(cx, spool, size));
     if (archive_entry_filetype(entry) == AE_IFDIR)
         return OK;
     if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry))
@@ -102,7 +131,7 @@ static Status member_add(Ctx *cx, struct archive *reader, struct archive_entry *
         name += 2;
     Member member = {ctx_string(cx, name, strlen(name))};
     NEED(cx, member.name);
-    TRY_IN(&cx->err, member_read(cx, reader, whole, (size_t)size, &member.bytes), "'%s'", member.name);
+    TRY_IN(&cx->err, member_read(cx, reader, whole, (size_t)size, spool, &member.bytes), "'%s'", member.name);
     return vec_push(members, member, &cx->err);
 }
 
@@ -119,18 +148,19 @@ static Status members_keep(Ctx *cx, const MemberVec *members, Archive *archive) 
     return OK;
 }
 
-Status archive_read_keys(Ctx *cx, Bytes bytes, size_t *allowance, Archive *archive) {
+Status archive_read_keys(Ctx *cx, Bytes bytes, Spool *spool, Archive *archive) {
     UTF8_SCOPE();
+    CLEANUP(unpacker_close) Unpacker unpacker = {0};
     CLEANUP(reader_close) struct archive *reader = archive_read_new();
     /* Only the seekable zip reader goes by the directory at the end, which a file cut short lacks. */
     if (!reader || archive_read_support_format_zip_seekable(reader) != ARCHIVE_OK ||
         archive_read_support_format_tar(reader) != ARCHIVE_OK)
         return FAIL_MEMORY(&cx->err);
-    archive_read_support_filter_gzip(reader);
-    archive_read_support_filter_bzip2(reader);
-    archive_read_support_filter_xz(reader);
-    archive_read_support_filter_zstd(reader);
-    if (archive_read_open_memory(reader, bytes.data, bytes.size) != ARCHIVE_OK)
+    bool packed = unpacker_recognise(bytes);
+    if (packed)
+        TRY(unpacker_open(&unpacker, bytes, &cx->err));
+    if ((packed ? archive_read_open(reader, &unpacker, NULL, unpacker_feed, NULL)
+                : archive_read_open_memory(reader, bytes.data, bytes.size)) != ARCHIVE_OK)
         return reader_failure(cx, reader);
 
     CLEANUP(vec_free) MemberVec members = {0};
@@ -138,14 +168,17 @@ Status archive_read_keys(Ctx *cx, Bytes bytes, size_t *allowance, Archive *archi
         struct archive_entry *entry;
         int result = archive_read_next_header(reader, &entry);
         if (result == ARCHIVE_EOF)
-            return members_keep(cx, &members, archive);
+            break;
         if (result != ARCHIVE_OK && result != ARCHIVE_WARN)
             return reader_failure(cx, reader);
         if (seen == ARCHIVE_MAX_MEMBERS)
             return FAIL(&cx->err, ERR_LIMIT, "the archive has over %d members", ARCHIVE_MAX_MEMBERS);
         TRY(ctx_check_time(cx));
-        TRY(member_add(cx, reader, entry, bytes, allowance, &members));
+        TRY(member_add(cx, reader, entry, bytes, spool, &members));
     }
+    if (packed)
+        TRY(unpacker_finish(cx, &unpacker, spool));
+    return members_keep(cx, &members, archive);
 }
 
 static bool path_escapes(const char *path) {
@@ -161,8 +194,9 @@ static bool path_escapes(const char *path) {
 }
 
 Status archive_read(Ctx *cx, Bytes bytes, Archive *archive) {
-    size_t allowance = archive_allowance(bytes);
-    TRY(archive_read_keys(cx, bytes, &allowance, archive));
+    CLEANUP(spool_close) Spool spool = {0};
+    spool_allow(&spool, bytes.size, MODEL_ALLOWANCE);
+    TRY(archive_read_keys(cx, bytes, &spool, archive));
     for (size_t i = 0; i < archive->count; i++)
         if (path_escapes(archive->members[i].name))
             return INVALID(cx, "the path '%s' leads outside the archive", archive->members[i].name);

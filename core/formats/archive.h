@@ -1,12 +1,13 @@
-/* Reading zip and tar archives, compressed or not. Nothing is written to disk: a stored member stays
- * in the given bytes, and a compressed one is inflated into the run's heap. */
+/* Reading zip and tar archives, compressed or not. A stored member stays in the given bytes, and a
+ * compressed one is inflated into a spool. */
 #pragma once
 
 #include <locale.h>
 
+#include "formats/spool.h"
 #include "tensor/value.h"
 
-enum { ARCHIVE_MAX_MEMBERS = 100000 };
+enum { ARCHIVE_MAX_MEMBERS = 1000000 };
 
 /* A regular file. Everything lasts until the context closes. */
 typedef struct Member {
@@ -31,12 +32,12 @@ MUST_USE Status archive_read(Ctx *cx, Bytes bytes, Archive *archive);
 /* NULL if there is none. */
 const Member *archive_find(const Archive *archive, const char *name);
 
-/* How many bytes an archive of this size may unpack to. */
-size_t archive_allowance(Bytes bytes);
-
 /* As archive_read, for names that are keys and not paths: an .npz may hold "/layer/Add_output_0.npy".
- * What is unpacked comes off `*allowance`, so that archives within an archive share one. */
-MUST_USE Status archive_read_keys(Ctx *cx, Bytes bytes, size_t *allowance, Archive *archive);
+ * What is unpacked comes off the spool's allowance, so that archives within an archive share one. */
+MUST_USE Status archive_read_keys(Ctx *cx, Bytes bytes, Spool *spool, Archive *archive);
+
+/* The content of one compressed file. It is NULL if that is a tar, which is better read as it unpacks. */
+MUST_USE Status archive_unpack_lone(Ctx *cx, Bytes bytes, Spool *spool, Bytes *content);
 
 /* libarchive converts names through the thread's locale, and under "C" loses all that are not ASCII.
  * This switches the thread to UTF-8 until the end of the block. */

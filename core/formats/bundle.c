@@ -3,9 +3,13 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/path.h"
 #include "formats/folder.h"
+
+/* Each file is mapped, and Linux gives a process 65,530 mappings by default. */
+enum { MOST_MAPPED_FILES = 60000 };
 
 /* The N of "<prefix>N<suffix>", or -1. */
 static int number_between(const char *text, const char *prefix, const char *suffix) {
@@ -37,8 +41,20 @@ static bool holds_one_value(const Member *file) {
 }
 
 static bool holds_samples(const Member *file) {
-    return path_ends_with(file->name, ".npz") || path_ends_with(file->name, ".safetensors") ||
-           path_ends_with(file->name, ".json");
+    static const char *const endings[] = {".npz", ".safetensors", ".json", ".jsonl", ".json.gz", ".jsonl.gz"};
+    for (size_t k = 0; k < COUNT_OF(endings); k++)
+        if (path_ends_with(file->name, endings[k]))
+            return true;
+    return false;
+}
+
+/* Beside tensors, a table is more likely a list of the files or of their labels. */
+static bool holds_table(const Member *file) {
+    return path_ends_with(file->name, ".csv") || path_ends_with(file->name, ".csv.gz");
+}
+
+static bool is_workbook(const Member *file) {
+    return strcmp(file->name, "xl/workbook.xml") == 0;
 }
 
 static bool is_pickle(const Member *file) {
@@ -119,6 +135,7 @@ static Status values_read(Reading *reading, const char *label, const MemberVec *
     Group *group = group_add(reading, label, files->count);
     NEED(reading->cx, group);
     group->unordered = unordered;
+    group->files = true;
     for (size_t i = 0; i < files->count; i++)
         TRY_IN(&reading->cx->err, named_entry_read(reading->cx, &files->items[i], &group->entries[i]), "'%s'",
                files->items[i].name);
@@ -146,6 +163,9 @@ Status bundle_read(Reading *reading, const char *label, const Archive *files) {
     TRY(members_select(cx, files, is_pickle, &chosen));
     if (chosen.count)
         return INVALID(cx, "it was written by torch.save: " PICKLE_ADVICE);
+    TRY(members_select(cx, files, is_workbook, &chosen));
+    if (chosen.count)
+        return INVALID(cx, "it is an Excel workbook; save the sheet as \"CSV UTF-8\"");
     TRY(members_select(cx, files, in_data_set, &chosen));
     if (chosen.count)
         return data_sets_read(reading, label, &chosen);
@@ -153,42 +173,66 @@ Status bundle_read(Reading *reading, const char *label, const Archive *files) {
     if (chosen.count)
         return values_read(reading, label, &chosen, files->unordered);
     TRY(members_select(cx, files, holds_samples, &chosen));
+    if (!chosen.count)
+        TRY(members_select(cx, files, holds_table, &chosen));
     if (chosen.count)
         return samples_read(reading, label, &chosen);
-    return INVALID(cx, "it holds no .npy, .pb, .npz, .safetensors or .json file");
+    return INVALID(cx, "it holds no .npy, .pb, .npz, .safetensors, .json, .jsonl or .csv file");
 }
 
-/* Maps the files in `root`/`prefix` that may hold tensors, and lists its test_data_set_N folders. */
-static Status folder_scan(Ctx *cx, const char *root, const char *prefix, MemberVec *files,
-                          MemberVec *folders) {
-    const char *path = ctx_printf(cx, "%s/%s", root, prefix);
+typedef struct Listing {
+    Ctx *cx;
+    const char *root;
+    MemberVec files, data_sets, folders;
+} Listing;
+
+static void listing_free(Listing *listing) {
+    vec_free(&listing->files);
+    vec_free(&listing->data_sets);
+    vec_free(&listing->folders);
+}
+
+/* Maps the files under `prefix` that may hold tensors. At the top it also lists the folders. */
+static Status folder_scan(Listing *listing, const char *prefix) {
+    Ctx *cx = listing->cx;
+    const char *path = ctx_printf(cx, "%s/%s", listing->root, prefix);
     NEED(cx, path);
     CLEANUP(vec_free) Names names = {0};
     TRY(folder_names(path, &cx->arena, &names, &cx->err));
     VEC_EACH (name, &names) {
-        Member file = {ctx_printf(cx, "%s%s", prefix, *name)};
         const char *full = ctx_printf(cx, "%s%s", path, *name);
-        NEED(cx, file.name && full);
-        if (folders && number_between(*name, "test_data_set_", "") >= 0) {
-            NEED(cx, file.name = ctx_printf(cx, "%s/", file.name));
-            TRY(vec_push(folders, file, &cx->err));
-        } else if (holds_one_value(&file) || holds_samples(&file)) {
+        NEED(cx, full);
+        Member file = {full + strlen(listing->root) + 1};
+        struct stat info;
+        if (holds_one_value(&file) || holds_samples(&file) || holds_table(&file)) {
+            if (cx->mappings.count >= MOST_MAPPED_FILES)
+                return FAIL(&cx->err, ERR_LIMIT,
+                            "a run reads %d files from folders at most; pack them in a zip or tar",
+                            MOST_MAPPED_FILES);
             TRY(ctx_map(cx, full, &file.bytes));
-            TRY(vec_push(files, file, &cx->err));
+            TRY(vec_push(&listing->files, file, &cx->err));
+        } else if (!*prefix && stat(full, &info) == 0 && S_ISDIR(info.st_mode)) {
+            MemberVec *list =
+                number_between(*name, "test_data_set_", "") >= 0 ? &listing->data_sets : &listing->folders;
+            NEED(cx, file.name = ctx_printf(cx, "%s/", *name));
+            TRY(vec_push(list, file, &cx->err));
         }
     }
     return OK;
 }
 
 Status folder_list(Ctx *cx, const char *path, Archive *files) {
-    CLEANUP(vec_free) MemberVec found = {0};
-    CLEANUP(vec_free) MemberVec folders = {0};
-    TRY(folder_scan(cx, path, "", &found, &folders));
-    VEC_EACH (folder, &folders)
-        TRY(folder_scan(cx, path, folder->name, &found, NULL));
-    Member *kept = CTX_COPY(cx, &found);
+    CLEANUP(listing_free) Listing listing = {cx, path};
+    TRY(folder_scan(&listing, ""));
+    VEC_EACH (folder, &listing.data_sets)
+        TRY(folder_scan(&listing, folder->name));
+    /* A folder for each input, or for each class. */
+    if (!listing.files.count)
+        VEC_EACH (folder, &listing.folders)
+            TRY(folder_scan(&listing, folder->name));
+    Member *kept = CTX_COPY(cx, &listing.files);
     NEED(cx, kept);
-    qsort(kept, found.count, sizeof *kept, member_order);
-    *files = (Archive){kept, found.count, .unordered = true};
+    qsort(kept, listing.files.count, sizeof *kept, member_order);
+    *files = (Archive){kept, listing.files.count, .unordered = true};
     return OK;
 }

@@ -5,10 +5,10 @@
 #include <nettle/base64.h>
 #include <string.h>
 
-static Bytes without_bom(Bytes bytes) {
-    bool marked = bytes.size >= 3 && memcmp(bytes.data, "\xef\xbb\xbf", 3) == 0;
-    return marked ? (Bytes){bytes.data + 3, bytes.size - 3} : bytes;
-}
+#include "base/checked.h"
+
+/* A parsed document takes several times the memory of its text. */
+#define LARGEST_DOCUMENT ((size_t)2 << 30)
 
 /* A protobuf may start with bytes that read as "\n{", but it soon has a control character. */
 bool json_tensors_recognise(Bytes bytes) {
@@ -47,16 +47,26 @@ static void non_finite_quote(Bytes bytes, Text *out) {
     text_append(out, text + copied, bytes.size - copied);
 }
 
-static Status document_parse(Reading *reading, Bytes bytes, json_t **document) {
-    Ctx *cx = reading->cx;
+Status json_tensors_parse(Ctx *cx, Bytes bytes, size_t first_line, json_t **document) {
     LOCAL_TEXT(text);
+    if (bytes.size > LARGEST_DOCUMENT)
+        return FAIL(&cx->err, ERR_LIMIT,
+                    "a JSON value may be 2 GiB at most; use JSON Lines, with a sample on each line");
     non_finite_quote(without_bom(bytes), &text);
     TRY(text_status(&text, &cx->err));
-    TRY(vec_reserve(&reading->dataset->documents, reading->dataset->documents.count + 1, &cx->err));
     json_error_t problem;
-    *document = json_loadb(text.bytes, text.length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
+    *document =
+        json_loadb(text_string(&text), text.length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     if (!*document)
-        return INVALID(cx, "it is not valid JSON: line %d: %s", problem.line, problem.text);
+        return INVALID(cx, "it is not valid JSON: line %zu: %s",
+                       first_line - 1 + (size_t)MAX(problem.line, 1), problem.text);
+    return OK;
+}
+
+static Status document_parse(Reading *reading, Bytes bytes, json_t **document) {
+    Ctx *cx = reading->cx;
+    TRY(vec_reserve(&reading->dataset->documents, reading->dataset->documents.count + 1, &cx->err));
+    TRY(json_tensors_parse(cx, bytes, 1, document));
     return vec_push(&reading->dataset->documents, *document, &cx->err);
 }
 
@@ -126,12 +136,10 @@ static Status runners_read(Reading *reading, const char *label, const json_t *ru
     Ctx *cx = reading->cx;
     const json_t *first = json_array_get(runners, 0);
     const char *name = json_string_value(json_array_get(first, 0));
-    if (name && json_array_size(runners) > 1) {
-        const char *note = ctx_printf(cx, "'%s' holds the results of %zu runners; the first, '%s', was used.",
-                                      label, json_array_size(runners), name);
-        NEED(cx, note);
-        TRY(vec_push(&reading->dataset->notes, note, &cx->err));
-    }
+    if (name && json_array_size(runners) > 1)
+        TRY(note_add(reading,
+                     ctx_printf(cx, "'%s' holds the results of %zu runners; the first, '%s', was used.",
+                                label, json_array_size(runners), name)));
     return samples_read(reading, label, json_array_get(first, 1));
 }
 

@@ -4,8 +4,6 @@
 #include <unistd.h>
 
 #include "base/checked.h"
-#include "formats/write.h"
-#include "tensor/move.h"
 
 typedef VEC(const Group *) GroupList;
 
@@ -16,14 +14,13 @@ typedef struct Binder {
     const char *noun;
     const Port *ports;
     int port_count;
+    Dataset *dataset;
     Table by_name;
-    Dataset dataset;
     GroupList whole, named, lone; /* samples; NAME=FILE items; files of one value */
 } Binder;
 
 static void binder_close(Binder *binder) {
     table_free(&binder->by_name);
-    dataset_free(&binder->dataset);
     vec_free(&binder->whole);
     vec_free(&binder->named);
     vec_free(&binder->lone);
@@ -39,33 +36,16 @@ static const char *item_separator(const char *item) {
     return strchr(item, '=');
 }
 
-static Status group_narrow(Ctx *cx, Group *group, const char *name) {
-    size_t chosen = 0;
-    while (group->count != 1 && chosen < group->count && strcmp(group->entries[chosen].name, name) != 0)
-        chosen++;
-    if (chosen == group->count)
-        return INVALID(cx, "'%s' holds %zu tensors and none is named '%s', so it is not clear which is meant",
-                       group->label, group->count, name);
-    *group = (Group){group->label, group->entries + chosen, 1, .lone = true};
-    group->entries->name = name;
-    group->entries->hint = "";
-    return OK;
-}
-
-Status item_load(Run *run, const char *item, DataRole role, Dataset *dataset, bool *named) {
+Status item_load(Run *run, const char *item, DataRole role, Dataset *dataset, const char **name) {
     Ctx *cx = run->cx;
     const char *separator = item_separator(item);
-    size_t first = dataset->groups.count;
-    *named = separator != NULL;
+    *name = NULL;
+    if (separator)
+        NEED(cx, *name = ctx_string(cx, item, (size_t)(separator - item)));
     TRY(dataset_load(cx, separator ? separator + 1 : item, role, dataset));
     VEC_EACH (note, &dataset->notes)
         TRY(report_warn(&run->report, &cx->err, "%s", *note));
-    if (!separator)
-        return OK;
-    const char *name = ctx_string(cx, item, (size_t)(separator - item));
-    NEED(cx, name);
-    for (size_t g = first; g < dataset->groups.count; g++)
-        TRY(group_narrow(cx, &dataset->groups.items[g], name));
+    dataset->notes.count = 0;
     return OK;
 }
 
@@ -85,32 +65,9 @@ static Status refuse_name(const Binder *binder, const char *label, const char *n
                    binder->port_count > 12 ? " and more" : "");
 }
 
-/* numpy lacks bfloat16 and the narrower types, so such a value comes in a wider one. */
-static Value *narrowed_if_exact(Ctx *cx, Value *value, const Type *type) {
-    if (value->kind != VALUE_TENSOR || type->kind != VALUE_TENSOR || !dtype_in(type->dtype, TYPES_REAL) ||
-        value->dtype == type->dtype || value->dtype != npy_stored_dtype(type->dtype))
-        return value;
-    Tensor *narrow = tensor_cast(cx, value, type->dtype), *back = tensor_cast(cx, narrow, value->dtype);
-    return !back ? NULL : tensor_same_bits(back, value) ? narrow : value;
-}
-
-static Status port_take(const Binder *binder, const char *label, const Entry *entry, int port, Given *given) {
-    Ctx *cx = binder->cx;
-    CTX_SCOPE(cx);
-    Value *value;
-    TRY_IN(&cx->err, entry_value(cx, entry, binder->ports[port].type, &value), "'%s': %s '%s'", label,
-           binder->noun, binder->ports[port].name);
-    if (!entry->proto.data)
-        NEED(cx, value = narrowed_if_exact(cx, value, binder->ports[port].type));
-    if (value->kind == VALUE_TENSOR)
-        value = tensor_aligned(cx, value);
-    NEED(cx, given->values[port] = ctx_keep(cx, value));
-    return OK;
-}
-
 static int first_free_port(const Binder *binder, const Given *given) {
     for (int port = 0; port < binder->port_count; port++)
-        if (!given->values[port])
+        if (!given->entries[port])
             return port;
     return -1;
 }
@@ -120,14 +77,15 @@ static Status position_take(const Binder *binder, const char *label, const Entry
     if (entry->name[0] || (entry->position < 0 && binder->port_count > 1))
         TRY(report_warn(&binder->run->report, &binder->cx->err, "'%s' was bound to the %s '%s' by position.",
                         entry->name[0] ? entry->name : label, binder->noun, binder->ports[port].name));
-    return port_take(binder, label, entry, port, given);
+    given->entries[port] = entry;
+    return OK;
 }
 
 /* For an entry whose name matches nothing. `in_order` lets it take the next free port. */
 static Status stray_bind(const Binder *binder, const Group *group, const Entry *entry, bool in_order,
                          Given *given) {
     int port = entry->position, free_port = first_free_port(binder, given);
-    if (port < 0 || port >= binder->port_count || given->values[port])
+    if (port < 0 || port >= binder->port_count || given->entries[port])
         port = in_order || !entry->name[0] ? free_port : -1;
     if (port >= 0)
         return position_take(binder, group->label, entry, port, given);
@@ -144,10 +102,10 @@ static Status group_bind(const Binder *binder, const Group *group, Given *given)
         int port = entry_port(binder, &group->entries[e]);
         if (port < 0)
             continue;
-        if (given->values[port])
+        if (given->entries[port])
             return INVALID(binder->cx, "'%s' gives the %s '%s' twice", group->label, binder->noun,
                            binder->ports[port].name);
-        TRY(port_take(binder, group->label, &group->entries[e], port, given));
+        given->entries[port] = &group->entries[e];
         matched++;
     }
     bool in_order =
@@ -157,6 +115,9 @@ static Status group_bind(const Binder *binder, const Group *group, Given *given)
     for (size_t e = 0; e < group->count; e++) {
         const Entry *entry = &group->entries[e];
         if (entry_port(binder, entry) >= 0)
+            continue;
+        /* A table often has further columns, with names or without. */
+        if (entry->columns && group->unordered && matched)
             continue;
         if (entry->name[0] && first_free_port(binder, given) < 0 && unused_count++ == 0)
             unused = entry->name;
@@ -170,8 +131,8 @@ static Status group_bind(const Binder *binder, const Group *group, Given *given)
 }
 
 static Status given_add(const Binder *binder, const char *label, bool by_hand, GivenVec *samples) {
-    Given given = {label, CTX_NEW(binder->cx, Value *, (size_t)binder->port_count), by_hand};
-    NEED(binder->cx, given.values);
+    Given given = {label, CTX_NEW(binder->cx, const Entry *, (size_t)binder->port_count), by_hand};
+    NEED(binder->cx, given.entries);
     return vec_push(samples, given, &binder->cx->err);
 }
 
@@ -181,7 +142,7 @@ static Status loose_bind(const Binder *binder, const Group *group, bool by_hand,
     if (port < 0 && (by_hand || !binder->port_count))
         return refuse_name(binder, group->label, group->entries->name);
     size_t row = 0;
-    while (row < rows->count && (port >= 0 ? rows->items[row].values[port] != NULL
+    while (row < rows->count && (port >= 0 ? rows->items[row].entries[port] != NULL
                                            : first_free_port(binder, &rows->items[row]) < 0))
         row++;
     if (row == rows->count)
@@ -191,9 +152,10 @@ static Status loose_bind(const Binder *binder, const Group *group, bool by_hand,
                              ctx_printf(binder->cx, "%.200s, %s", rows->items[row].label, group->label));
     Given *given = &rows->items[row];
     given->by_hand &= by_hand;
-    if (port >= 0)
-        return port_take(binder, group->label, group->entries, port, given);
-    return position_take(binder, group->label, group->entries, first_free_port(binder, given), given);
+    if (port < 0)
+        return position_take(binder, group->label, group->entries, first_free_port(binder, given), given);
+    given->entries[port] = group->entries;
+    return OK;
 }
 
 static Status loose_rows(const Binder *binder, GivenVec *rows) {
@@ -213,9 +175,16 @@ static Status rows_overlay(const Binder *binder, const GivenVec *rows, GivenVec 
                        binder->noun, rows->count, samples->count);
     for (size_t s = 0; s < samples->count; s++)
         for (int port = 0; port < binder->port_count; port++)
-            if (rows->items[s % rows->count].values[port])
-                samples->items[s].values[port] = rows->items[s % rows->count].values[port];
+            if (rows->items[s % rows->count].entries[port])
+                samples->items[s].entries[port] = rows->items[s % rows->count].entries[port];
     return OK;
+}
+
+static Status group_prepare(const Binder *binder, Group *group, const char *name) {
+    if (!name)
+        return group_adapt(binder->run, group, binder->ports, binder->port_count, &binder->by_name);
+    int port = table_get_name(&binder->by_name, name);
+    return group_narrow(binder->run, group, name, port >= 0 ? binder->ports[port].type : NULL);
 }
 
 static Status binder_load(Binder *binder, const Strings *items) {
@@ -227,13 +196,15 @@ static Status binder_load(Binder *binder, const Strings *items) {
         TRY(table_set_name(&binder->by_name, binder->ports[port].name, port, err));
     CLEANUP(vec_free) VEC(bool) named = {0};
     VEC_EACH (item, items) {
-        bool is_named;
-        TRY(item_load(binder->run, *item, binder->role, &binder->dataset, &is_named));
-        while (named.count < binder->dataset.groups.count)
-            TRY(vec_push(&named, is_named, err));
+        const char *name;
+        TRY(item_load(binder->run, *item, binder->role, binder->dataset, &name));
+        while (named.count < binder->dataset->groups.count) {
+            TRY(group_prepare(binder, &binder->dataset->groups.items[named.count], name));
+            TRY(vec_push(&named, name != NULL, err));
+        }
     }
     for (size_t g = 0; g < named.count; g++) {
-        const Group *group = &binder->dataset.groups.items[g];
+        const Group *group = &binder->dataset->groups.items[g];
         GroupList *list = named.items[g] ? &binder->named : group->lone ? &binder->lone : &binder->whole;
         TRY(vec_push(list, group, err));
     }
@@ -241,10 +212,10 @@ static Status binder_load(Binder *binder, const Strings *items) {
 }
 
 Status given_load(Run *run, const Strings *items, DataRole role, const Port *ports, int port_count,
-                  GivenVec *samples) {
+                  Dataset *dataset, GivenVec *samples) {
     Ctx *cx = run->cx;
     CLEANUP(binder_close)
-    Binder binder = {run, cx, role, role == DATA_INPUTS ? "input" : "output", ports, port_count};
+    Binder binder = {run, cx, role, role == DATA_INPUTS ? "input" : "output", ports, port_count, dataset};
     TRY(binder_load(&binder, items));
     VEC_EACH (group, &binder.whole) {
         TRY(given_add(&binder, (*group)->label, false, samples));

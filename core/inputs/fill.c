@@ -5,9 +5,13 @@
 
 #include "base/checked.h"
 #include "base/rng.h"
+#include "inputs/forms.h"
 #include "tensor/lane.h"
 
 enum { SEQUENCE_ITEMS = 3, MAP_ENTRIES = 4, SMALL = 9, WORDS_IN_TEXT = 6, ZERO_SHARE = 16, NAN_SHARE = 12 };
+
+/* Honest conversions may disagree on padding on the left, so the samples of a default run have none. */
+enum { FIRST_PADDED_LEFT = 5 };
 
 typedef struct Filler {
     Ctx *cx;
@@ -18,6 +22,7 @@ typedef struct Filler {
     int sample;
     Rng rng;
     Role role;
+    bool whole;  /* integers, whatever the dtype */
     bool ranged; /* values lie within [low, high] */
     double low, high;
 } Filler;
@@ -96,23 +101,32 @@ static double float_draw(Filler *filler, const Tensor *x, size_t index) {
 /* The first row is whole, unless it is the only one. No row is all padding. */
 static void mask_fill(Filler *filler, Tensor *x) {
     size_t length = row_length(x);
+    bool counted = filler->usage->counted;
+    bool left = !counted && filler->sample >= FIRST_PADDED_LEFT && filler->sample % 2;
     for (size_t start = 0; start < x->count; start += length) {
         bool whole = length == 1 || (start == 0 && x->count > length);
+        whole |=
+            counted && filler->sizes->past; /* or the count would cut the cache short, not the new tokens */
         size_t kept = whole ? length : length - 1 - draw_below(filler, length / 2);
         for (size_t k = 0; k < length; k++)
-            tensor_set(x, start + k, k < kept);
+            tensor_set(x, start + k, (left ? length - 1 - k : k) < kept);
     }
 }
 
 static double integer_draw(Filler *filler, const Tensor *x, size_t index) {
     const Usage *usage = filler->usage;
     double threshold, span = filler->high - filler->low + 1;
+    if (filler->role == ROLE_SHAPE)
+        return (double)form_element(filler->sizes, usage, (int64_t)index, (int64_t)x->count, filler->sample);
     if (filler->role == ROLE_POSITION)
         return MIN((double)filler->sizes->past + (double)(index % row_length(x)), filler->high);
     if (filler->role == ROLE_LENGTH && index == 0)
         return filler->high;
     if (x->dtype == DT_BOOL && x->count == 1 && span > 1)
         return filler->sample % 2 == 0;
+    /* A lone number that the model compares is a switch, as a sampling rate is. */
+    if (!filler->ranged && x->count == 1 && filler->sample == 0 && threshold_draw(filler, -1, &threshold))
+        return floor(threshold);
     if (!filler->ranged && usage->thresholds.count &&
         (usage->in_trees || filler->variation.kind == AT_THRESHOLDS) &&
         threshold_draw(filler, (int64_t)(index % row_length(x)), &threshold))
@@ -169,7 +183,7 @@ static void numbers_fill(Filler *filler, Tensor *x) {
             lane_store(LANE_I64, &category_draw(filler, x, i)->number, x->dtype,
                        (char *)x->data + i * dtype_size(x->dtype), 1);
         else
-            tensor_set(x, i, real ? float_draw(filler, x, i) : integer_draw(filler, x, i));
+            tensor_set(x, i, real && !filler->whole ? float_draw(filler, x, i) : integer_draw(filler, x, i));
     }
 }
 
@@ -258,11 +272,12 @@ static void range_choose(Filler *filler, const char *name, DType dtype) {
     double bound = (double)(usage->bound && extent ? MIN(usage->bound, extent) : MAX(usage->bound, extent));
     int64_t tokens = name_has(name, "past") ? filler->sizes->past : filler->sizes->sequence;
     Role role = filler->role;
+    filler->whole = !dtype_is_float(dtype) || (usage->whole && role != ROLE_PLAIN);
     if (role == ROLE_MASK)
         range_set(filler, 0, 1, true);
     else if (dtype == DT_BOOL) /* a cache is generated, so the switch that uses it is on */
         range_set(filler, name_has(name, "cache"), 1, true);
-    else if (dtype_is_float(dtype))
+    else if (!filler->whole)
         range_set(filler, 0.5, 1.5, role == ROLE_POSITIVE);
     else if (role == ROLE_POSITION)
         range_set(filler, 0, bound > 0 ? bound - 1 : INT32_MAX, true);
@@ -275,12 +290,12 @@ static void range_choose(Filler *filler, const char *name, DType dtype) {
     else
         range_set(filler, info->size == 1 ? info->lowest : MAX(info->lowest, -SMALL),
                   info->size == 1 ? info->highest : SMALL, false);
-    if (!dtype_is_float(dtype))
+    if (filler->whole)
         filler->high = MIN(filler->high, info->highest);
 }
 
 static Status detail_write(const Filler *filler, json_t *detail) {
-    static const char *const roles[] = {"plain", "positive", "index", "length", "position", "mask"};
+    static const char *const roles[] = {"plain", "positive", "index", "length", "position", "mask", "shape"};
     Error *err = &filler->cx->err;
     if (filler->fill != FILL_RANDOM)
         return OK;

@@ -54,7 +54,6 @@ static Status sequence_fit(Run *run, const char *name, const Type *element, Valu
 
 Status input_fit(Run *run, const char *name, const Type *type, Value *value, Value **fitted) {
     Ctx *cx = run->cx;
-    CTX_SCOPE(cx);
     *fitted = value;
     if (type_is_undeclared(type) || (value->kind == VALUE_NONE && type->optional))
         return OK;
@@ -68,6 +67,5 @@ Status input_fit(Run *run, const char *name, const Type *type, Value *value, Val
         if (type->dtype != DT_UNKNOWN && type->dtype != value->dtype)
             TRY(tensor_convert(run, name, value, type->dtype, fitted));
     }
-    NEED(cx, ctx_keep(cx, *fitted));
     return OK;
 }

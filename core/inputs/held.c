@@ -23,7 +23,7 @@ static Status reference_add(Run *run, const char *key, Value *value, ReferenceVe
     if (value->kind != VALUE_TENSOR)
         return report_warn(&run->report, &cx->err, "The reference '%s' is not a tensor, so it was left out.",
                            key);
-    Tolerance tolerance = options_tolerance(run->options, key);
+    Tolerance tolerance = tolerance_for(options_tolerance(run->options, key), value);
     return vec_push(list, ((Reference){key, value, tolerance.atol, tolerance.rtol}), &cx->err);
 }
 
@@ -33,8 +33,12 @@ static Status group_take(Run *run, const Group *group, ReferenceVec *list) {
         const Entry *entry = &group->entries[e];
         const char *key = entry->name[0] ? entry->name : entry->hint;
         Value *value;
-        TRY_IN(&run->cx->err, entry_value(run->cx, entry, NULL, &value), "'%s': reference '%s'", group->label,
-               key);
+        if (entry->series)
+            return INVALID(run->cx, "'%s' holds rows; references need a file of tensors for each sample",
+                           group->label);
+        TRY_IN(&run->cx->err, entry_value(run->cx, entry, 0, NULL, &value), "'%s': reference '%s'",
+               group->label, key);
+        NEED(run->cx, ctx_keep(run->cx, value));
         TRY(reference_add(run, key, value, list));
     }
     if (group->unordered && list->count > first)
@@ -68,10 +72,14 @@ static Status held_make(Run *run, const Group *groups, size_t count, Held *held)
 Status held_load(Run *run, const Plan *plan, int sample_count, const Held **held) {
     Ctx *cx = run->cx;
     LOCAL_DATASET(dataset);
-    bool named;
     *held = NULL;
-    VEC_EACH (item, &run->options->references)
-        TRY(item_load(run, *item, DATA_OUTPUTS, &dataset, &named));
+    VEC_EACH (item, &run->options->references) {
+        const char *name;
+        size_t first = dataset.groups.count;
+        TRY(item_load(run, *item, DATA_OUTPUTS, &dataset, &name));
+        for (size_t g = first; name && g < dataset.groups.count; g++)
+            TRY(group_narrow(run, &dataset.groups.items[g], name, NULL));
+    }
     size_t groups = dataset.groups.count;
     if (!groups)
         return OK;

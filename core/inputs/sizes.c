@@ -4,18 +4,13 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "inputs/forms.h"
 
-enum {
-    RAMP_FIRST = 1,
-    RAMP_OTHER = 16,
-    IMAGE_STEP = 32,
-    LARGE_IMAGE = 224,
-    LARGE_AUDIO = 16000,
-    MOST_NESTING = 16
-};
+enum { RAMP_FIRST = 1, RAMP_OTHER = 16, IMAGE_STEP = 32, MOST_NESTING = 16 };
 
 void sizes_close(Sizes *sizes) {
     vec_free(&sizes->named);
+    vec_free(&sizes->frozen);
     table_free(&sizes->by_name);
 }
 
@@ -77,8 +72,24 @@ static const char *axis_name(const Sizes *sizes, int inlet, int side, int axis) 
                                                     : NULL;
 }
 
+static bool is_declared_free(const Sizes *sizes, int inlet, int axis) {
+    const Shape *shape = &type_of_tensors(sizes->inlets->ports[inlet].type)->shape;
+    return axis < shape->rank && !dim_known(shape->dims[axis]);
+}
+
+/* How many open axes come before this one. */
+static int axis_order(const Sizes *sizes, int inlet, int axis) {
+    int order = 0;
+    while (axis-- > 0)
+        order += is_declared_free(sizes, inlet, axis);
+    return order;
+}
+
 static Status axis_fix(Sizes *sizes, int inlet, int axis, int64_t size) {
     sizes->shapes[inlet].dims[axis] = size;
+    int64_t *by_order = &sizes->by_order[axis_order(sizes, inlet, axis)];
+    if (!*by_order && is_declared_free(sizes, inlet, axis))
+        *by_order = size;
     if (!sizes->by_axis[axis])
         sizes->by_axis[axis] = size;
     for (int side = 0; side < SIDES; side++)
@@ -165,24 +176,37 @@ static Status shape_start(Sizes *sizes, int inlet) {
     return OK;
 }
 
+/* The size that one model declares, or else a negative number. */
+static int64_t declared_size(const Sizes *sizes, int inlet, int side, int axis) {
+    const Shape *shape = declared_shape(sizes, inlet, side);
+    return shape->rank == sizes->shapes[inlet].rank && dim_known(shape->dims[axis]) ? shape->dims[axis] : -1;
+}
+
+static Status axis_freeze(Sizes *sizes, int inlet, int axis, int64_t size) {
+    FrozenAxis frozen = {inlet, axis, axis_order(sizes, inlet, axis), axis_name(sizes, inlet, BASELINE, axis),
+                         size};
+    TRY(axis_fix(sizes, inlet, axis, sizes->thawed ? sizes->thawed[sizes->frozen.count] : size));
+    return vec_push(&sizes->frozen, frozen, &sizes->run->cx->err);
+}
+
 /* A size that either model, or its weights, demands. */
 static Status axis_pin(Sizes *sizes, int inlet, int axis) {
-    static const char *const roles[] = {"baseline", "candidate"};
     for (int side = 0; side < SIDES; side++) {
-        const Shape *shape = declared_shape(sizes, inlet, side);
-        if (shape->rank != sizes->shapes[inlet].rank || !dim_known(shape->dims[axis]))
-            continue;
+        int64_t size = declared_size(sizes, inlet, side, axis);
         const char *name = axis_name(sizes, inlet, !side, axis);
-        if (name)
+        if (size >= 0 && name && side == BASELINE)
             TRY(report_warn(&sizes->run->report, &sizes->run->cx->err,
-                            "The %s fixes the dimension '%s' at %lld, so no other size was tried.",
-                            roles[side], name, (long long)shape->dims[axis]));
-        if (name_size(sizes, name) >= 0)
+                            "The baseline fixes the dimension '%s' at %lld, so no other size was tried.",
+                            name, (long long)size));
+        if (size < 0 || name_size(sizes, name) >= 0)
             continue;
-        sizes->shapes[inlet].dims[axis] = shape->dims[axis];
-        return name ? axis_fix(sizes, inlet, axis, shape->dims[axis]) : OK;
+        if (side == CANDIDATE && sizes->inlets->items[inlet].input[BASELINE] >= 0)
+            return axis_freeze(sizes, inlet, axis, size);
+        sizes->shapes[inlet].dims[axis] = size;
+        return name ? axis_fix(sizes, inlet, axis, size) : OK;
     }
-    int64_t demanded = sizes->usages[inlet].sizes[axis];
+    const Usage *usage = &sizes->usages[inlet];
+    int64_t demanded = usage->sizes[axis] || axis ? usage->sizes[axis] : form_length(usage);
     return demanded > 0 && name_size(sizes, axis_name(sizes, inlet, BASELINE, axis)) < 0
                ? axis_fix(sizes, inlet, axis, demanded)
                : OK;
@@ -196,21 +220,38 @@ static bool size_taken(const Sizes *sizes, int64_t size) {
     return false;
 }
 
+/* With a cache, onnxruntime's GroupQueryAttention takes one sequence, or one token of each. */
+static bool has_grouped_cache(const Sizes *sizes) {
+    for (int inlet = 0; inlet < sizes->inlets->count; inlet++)
+        if (sizes->usages[inlet].grouped)
+            return true;
+    return false;
+}
+
 /* Small, to be quick and to fit position tables; distinct, so that mixing up two axes shows. */
 static int64_t size_invent(Sizes *sizes, int inlet, int axis, bool named) {
     static const int64_t batches[] = {2, 3, 4, 5, 3, 2, 6, 4}, lengths[] = {7, 11, 5, 19, 9, 16, 13, 24};
+    static const int64_t images[] = {0, 224, 640}, sounds[] = {0, 512, 16000},
+                         more[] = {0, 32, 256}; /* by scale */
     int rank = sizes->shapes[inlet].rank;
     bool spatial = sizes->usages[inlet].convolved && axis > 0 && (axis > 1 || rank == 2);
     sizes->free = true;
-    sizes->doubtful |=
-        sizes->by_axis[axis] || (axis > 0 && dtype_is_float(sizes->inlets->ports[inlet].type->dtype));
-    if (sizes->sizing >= SIZING_EQUAL)
-        return sizes->sizing == SIZING_ONES ? 1 : 4;
-    if (sizes->sizing == SIZING_LARGE && spatial)
-        return rank > 3 ? LARGE_IMAGE : LARGE_AUDIO;
-    if (sizes->by_axis[axis] && (!named || sizes->sizing != SIZING_DISTINCT))
-        return sizes->by_axis[axis];
-    int64_t size = axis == 0 ? batches[sizes->round % 8] : lengths[sizes->round % 8] + sizes->round / 8 % 8;
+    Sizing sizing = sizes->sizing;
+    int order = axis_order(sizes, inlet, axis);
+    bool batch = sizing.grouping == GROUP_BY_ORDER ? order == 0 : axis == 0;
+    if (sizing.single && (batch || sizing.grouping == GROUP_ALL))
+        return 1;
+    if (axis == sizes->round % 2 && has_grouped_cache(sizes))
+        return 1;
+    if (sizing.grouping == GROUP_ALL)
+        return 4;
+    if (sizing.scale && spatial)
+        return rank > 3 ? images[sizing.scale] : sounds[sizing.scale];
+    int64_t shared = sizing.grouping == GROUP_BY_ORDER ? sizes->by_order[order] : sizes->by_axis[axis];
+    if (shared && (!named || sizing.grouping != GROUP_BY_NAME))
+        return shared;
+    int64_t size = batch ? batches[sizes->round % 8]
+                         : more[sizing.scale] + lengths[sizes->round % 8] + sizes->round / 8 % 8;
     int64_t step = spatial ? IMAGE_STEP : axis ? 2 : 1;
     if (spatial)
         size = (int64_t)IMAGE_STEP * (rank > 4 ? 1 : 2 + sizes->round % 3);
@@ -306,17 +347,13 @@ static Status axis_choose(Sizes *sizes, int inlet, int axis, bool late) {
     return axis_fix(sizes, inlet, axis, size >= 0 ? size : size_invent(sizes, inlet, axis, name != NULL));
 }
 
-static bool is_declared_free(const Sizes *sizes, int inlet, int axis) {
-    const Shape *shape = &type_of_tensors(sizes->inlets->ports[inlet].type)->shape;
-    return axis < shape->rank && !dim_known(shape->dims[axis]);
-}
-
 /* The sequence is the second axis of the token ids, or else of the first input that has one. */
 static void lengths_find(Sizes *sizes) {
     for (int inlet = sizes->inlets->count; inlet-- > 0;) {
         const Shape *shape = &sizes->shapes[inlet];
         for (int axis = shape->rank - 1; is_cache(sizes, inlet) && axis > 0; axis--)
-            if (is_declared_free(sizes, inlet, axis) && dim_known(shape->dims[axis])) {
+            if (is_declared_free(sizes, inlet, axis) && !sizes->usages[inlet].sizes[axis] &&
+                dim_known(shape->dims[axis])) {
                 sizes->past = shape->dims[axis];
                 break;
             }

@@ -4,20 +4,31 @@
 #include "inputs/inlets.h"
 #include "inputs/usage.h"
 
-/* How free dimensions are sized. Models seldom declare all that they need, so these are tried in turn. */
-typedef enum Sizing {
-    SIZING_DISTINCT,
-    SIZING_BY_AXIS, /* differently named dimensions at one axis are equal */
-    SIZING_LARGE,   /* also by axis, with images of 224 and audio of 16000 */
-    SIZING_EQUAL,   /* all are the same */
-    SIZING_ONES,
-    SIZING_COUNT
+/* How free dimensions are sized. Models seldom declare all that they need, so several ways are tried. */
+typedef struct Sizing {
+    enum {
+        GROUP_BY_NAME,  /* and unnamed ones by axis */
+        GROUP_BY_AXIS,  /* differently named dimensions at one axis are equal */
+        GROUP_BY_ORDER, /* the first open axes of all inputs are equal, and the second, and so on */
+        GROUP_ALL,
+    } grouping;
+    enum { SCALE_SMALL, SCALE_MEDIUM, SCALE_LARGE } scale;
+    bool single; /* the batch is 1 */
 } Sizing;
 
 typedef struct NamedSize {
     const char *name;
     int64_t size;
 } NamedSize;
+
+/* An axis that the baseline leaves open, the candidate fixes, and the user has said nothing about. Only the
+ * first of each name is one. */
+typedef struct FrozenAxis {
+    int inlet, axis;
+    int order;        /* among the input's open axes */
+    const char *name; /* the baseline's; NULL if it has none */
+    int64_t size;
+} FrozenAxis;
 
 typedef struct Sizes {
     /* Set by the caller. */
@@ -26,15 +37,17 @@ typedef struct Sizes {
     const Usage *usages;
     Value *const *given; /* by inlet; NULL where it is to be generated */
     Sizing sizing;
-    int round; /* each gives other sizes */
+    int round;             /* each gives other sizes */
+    const int64_t *thawed; /* sizes for `frozen`, in place of the candidate's; may be NULL */
 
     Shape *shapes; /* by inlet: of its tensor, or of each in its sequence */
     VEC(NamedSize) named;
+    VEC(FrozenAxis) frozen;
     int64_t sequence, past; /* tokens in this step, and in the cache */
-    bool free, doubtful;    /* some size was our choice; and the model may well refuse it */
+    bool free;              /* some size was our choice */
 
     Table by_name;
-    int64_t by_axis[MAX_RANK];
+    int64_t by_axis[MAX_RANK], by_order[MAX_RANK];
     int pinned; /* how many of `named` were not our choice */
 } Sizes;
 

@@ -22,6 +22,8 @@ typedef struct Trail {
     enum { COLUMNS_LOST, COLUMNS_FROM, COLUMN_ONLY } columns;
     int64_t column;     /* where the input's columns start in the value, or the one that the value is */
     const Node *scaler; /* that it has passed through; may be NULL */
+    bool whole;         /* it has been cast to an integer */
+    bool counter;       /* it is the counter of a loop whose bound is the input */
 } Trail;
 
 typedef struct Study {
@@ -31,6 +33,7 @@ typedef struct Study {
     Trail *trails; /* by slot */
     Usage *usage;
     const Type *type;
+    bool in_loop;
 } Study;
 
 /* Operators whose `input` has a role. An `axis` of the input `table`, unless that is -1, bounds its values.
@@ -59,6 +62,7 @@ static const struct Use {
     {"EmbedLayerNormalization", 8, ROLE_POSITION, 3, 0},
     {"RotaryEmbedding", 1, ROLE_POSITION, 2, 0}, /* onnxruntime's */
     {"RotaryEmbedding", 3, ROLE_POSITION, 1, 0}, /* the standard's */
+    {"GroupQueryAttention", 9, ROLE_POSITION, 7, 0},
     {"Attention", 3, ROLE_MASK, -1},
     {"MultiHeadAttention", 4, ROLE_MASK, -1},
     {"LSTM", 4, ROLE_LENGTH, 0, 0},
@@ -73,8 +77,34 @@ static const struct Use {
     {"Loop", 0, ROLE_POSITIVE, -1},
     {"Range", 1, ROLE_POSITIVE, -1},
     {"Range", 2, ROLE_POSITIVE, -1},
+    {"Slice", 2, ROLE_POSITIVE, -1},
+    {"Slice", 4, ROLE_POSITIVE, -1},
+    {"OneHot", 1, ROLE_POSITIVE, -1},
     {"Tile", 1, ROLE_POSITIVE, -1},
     {"ConstantOfShape", 0, ROLE_POSITIVE, -1},
+};
+
+/* Operators whose `input` describes their first. A name matches by its start. */
+static const struct {
+    const char *op_type;
+    int input;
+    Form form;
+} describers[] = {
+    {"Reduce", 1, FORM_AXES},
+    {"Cum", 1, FORM_AXES},
+    {"Slice", 3, FORM_AXES},
+    {"Pad", 3, FORM_AXES},
+    {"Squeeze", 1, FORM_UNIT_AXES},
+    {"Unsqueeze", 1, FORM_NEW_AXES},
+    {"Expand", 1, FORM_EXPANDED},
+    {"Reshape", 1, FORM_RESHAPED},
+    {"Resize", 3, FORM_RESIZED},
+    {"Tile", 1, FORM_REPEATS},
+    {"Pad", 1, FORM_PADS},
+    {"Slice", 1, FORM_STARTS},
+    {"Split", 1, FORM_PARTS},
+    {"GroupQueryAttention", 5, FORM_LAST_KEY},
+    {"GroupQueryAttention", 6, FORM_KEYS},
 };
 
 /* Operators whose results hold their inputs' values. */
@@ -148,13 +178,15 @@ static void use_note(const Study *study, const Step *step, const struct Use *use
     Usage *usage = study->usage;
     /* What arithmetic has done to an index is not known, so only the smallest values are safe. */
     if (trail.kinship == DERIVED) {
-        if (use->role == ROLE_INDEX && usage->role <= ROLE_INDEX) {
+        if (use->role == ROLE_INDEX && dtype_in(study->type->dtype, TYPES_INTEGER) &&
+            usage->role <= ROLE_INDEX) {
             usage->role = ROLE_INDEX;
             usage->doubtful = true;
         }
         return;
     }
-    usage->role = MAX(usage->role, use->role);
+    usage->role = MAX(usage->role, trail.counter && use->role == ROLE_INDEX ? ROLE_LENGTH : use->role);
+    usage->whole |= trail.whole;
     double depth;
     if (is_op(step, "OneHot") && scalar_operand(study, step, 1, &depth))
         bound_lower(usage, (int64_t)depth);
@@ -172,6 +204,43 @@ static void use_note(const Study *study, const Step *step, const struct Use *use
         int64_t size = table->shape.dims[axis];
         bound_lower(usage, dim_known(size) ? size - trail.offset : size);
     }
+}
+
+static void form_note(const Study *study, const Step *step, Form form) {
+    Usage *usage = study->usage;
+    const Value *subject = operand(study, step, 0);
+    if (usage->form || usage->role == ROLE_MASK)
+        return;
+    usage->role = ROLE_SHAPE;
+    usage->form = form;
+    usage->subject = subject ? subject->shape : *SHAPE_SCALAR;
+    int axis;
+    if (form != FORM_PARTS)
+        return;
+    usage->sizes[0] = step->output_count;
+    if (shape_axis(usage->subject.rank, int_attr(step, "axis", 0), &axis, &(Error){0}) == OK)
+        usage->subject = *SHAPE(usage->subject.dims[axis]);
+}
+
+/* Comparing with a list of classes is a one-hot encoding. */
+static void classes_note(const Study *study, const Step *step, int input, Trail trail) {
+    const Value *classes = input < 2 ? operand(study, step, 1 - input) : NULL;
+    if (!classes || !dtype_in(classes->dtype, TYPES_NUMBER))
+        return;
+    int producer = study->plan->slots[step->inputs[1 - input]].producer;
+    bool ranged = producer >= 0 && is_op(&study->plan->steps[producer], "Range");
+    int64_t bound = ranged && classes->shape.rank == 1 ? classes->shape.dims[0] : 0;
+    if (classes->count > 1) {
+        size_t next = 0;
+        while (next < classes->count && tensor_get(classes, next) == (double)next)
+            next++;
+        bound = next == classes->count ? (int64_t)next : 0;
+    }
+    if (!bound)
+        return;
+    study->usage->role = MAX(study->usage->role, ROLE_INDEX);
+    study->usage->whole = true;
+    bound_lower(study->usage, dim_known(bound) ? bound - trail.offset : bound);
 }
 
 static Status threshold_add(const Study *study, int64_t feature, double value) {
@@ -253,10 +322,27 @@ static void sizes_note(const Study *study, const Step *step) {
         study->usage->sizes[1] = dims[int_attr(step, "transB", 0) != 0];
 }
 
+/* onnxruntime-genai leaves the size of a head open in the cache's declaration. */
+static void cache_note(const Study *study, const Step *step) {
+    const Value *query = operand(study, step, 0);
+    int64_t key_heads = int_attr(step, "kv_num_heads", 0), heads = int_attr(step, "num_heads", 0);
+    if (study->type->shape.rank != 4 || MIN(heads, key_heads) < 1 || MAX(heads, key_heads) > INT32_MAX)
+        return;
+    study->usage->grouped = true;
+    study->usage->sizes[1] = key_heads;
+    bool packed = step->inputs[1] < 0;
+    if (query && query->shape.rank == 3 && dim_known(query->shape.dims[2]))
+        study->usage->sizes[3] = query->shape.dims[2] / (packed ? heads + 2 * key_heads : heads);
+}
+
 static Status reading_note(const Study *study, const Step *step, int input, Trail trail) {
     const char *op_type = step->node->op_type;
     DType dtype = study->type->dtype;
-    bool counting = dtype_in(dtype, TYPES_INTEGER);
+    bool counting = dtype_in(dtype, TYPES_INTEGER) || trail.whole;
+    bool grouped = is_op(step, "GroupQueryAttention");
+    study->usage->counted |= (grouped && input == 5) || (name_has(op_type, "EmbedLayerNorm") && input == 7);
+    if (is_op(step, "Equal") && trail.kinship > DERIVED)
+        classes_note(study, step, input, trail);
     for (size_t u = 0; u < COUNT_OF(uses); u++)
         if (counting && uses[u].input == input && is_op(step, uses[u].op_type))
             use_note(study, step, &uses[u], trail);
@@ -265,6 +351,12 @@ static Status reading_note(const Study *study, const Step *step, int input, Trai
         input == 0 && !counting && (name_has(op_type, "Conv") || name_has(op_type, "Pool"));
     if (trail.kinship == DERIVED || trail.offset)
         return OK;
+    for (size_t d = 0; d < COUNT_OF(describers); d++)
+        if (dtype_in(dtype, TYPES_INTEGER) && trail.kinship == SAME_LAYOUT && describers[d].input == input &&
+            strncmp(op_type, describers[d].op_type, strlen(describers[d].op_type)) == 0)
+            form_note(study, step, describers[d].form);
+    if (grouped && (input == 3 || input == 4) && trail.kinship == SAME_LAYOUT)
+        cache_note(study, step);
     if (input == 0 && trail.kinship == SAME_LAYOUT)
         sizes_note(study, step);
     if (name_has(op_type, "TreeEnsemble"))
@@ -276,6 +368,9 @@ static Status reading_note(const Study *study, const Step *step, int input, Trai
         study->usage->like_mask |= (is_op(step, "Cast") && int_attr(step, "to", 0) == DT_BOOL) ||
                                    (is_op(step, "Sub") && input == 1 && against_scalar && number == 1);
     bool compares = name_has(op_type, "Less") || name_has(op_type, "Greater") || is_op(step, "Equal");
+    /* What a loop compares is its bound. */
+    if (compares && counting && study->in_loop && !against_scalar && study->type->shape.rank < 2)
+        study->usage->role = MAX(study->usage->role, ROLE_POSITIVE);
     return compares && against_scalar ? threshold_add(study, -1, number) : OK;
 }
 
@@ -313,6 +408,8 @@ static Trail trail_through(const Study *study, const Step *step, int input, Trai
         trail.scaler = step->node;
         return trail;
     }
+    int64_t to = is_op(step, "Cast") ? int_attr(step, "to", 0) : 0;
+    trail.whole |= to == DT_I32 || to == DT_I64;
     for (size_t c = 0; c < COUNT_OF(carriers); c++)
         if ((carriers[c].input == input || carriers[c].input == ANY_INPUT) &&
             is_op(step, carriers[c].op_type)) {
@@ -320,9 +417,9 @@ static Trail trail_through(const Study *study, const Step *step, int input, Trai
             return columns_follow(study, step, input, trail);
         }
     double number;
-    if (dtype_in(study->type->dtype, TYPES_INTEGER) && is_op(step, "Add") && input < 2 &&
+    if ((dtype_in(study->type->dtype, TYPES_INTEGER) || trail.whole) && is_op(step, "Add") && input < 2 &&
         scalar_operand(study, step, 1 - input, &number) && llabs(trail.offset) < INT32_MAX)
-        return (Trail){trail.kinship, trail.offset + (int64_t)number};
+        return (Trail){trail.kinship, trail.offset + (int64_t)number, .whole = trail.whole, trail.counter};
     /* Nothing of the input's own range is left in a shape, a comparison, or what it looked up. */
     static const char *const ends[] = {"Shape", "Size", "Equal",   "Less", "Greater", "Gather",
                                        "Arg",   "Mod",  "NonZero", "TopK", "Embed"};
@@ -350,6 +447,14 @@ static Status body_study(const Study *outer, const Step *step, const Plan *body)
         known[body->inputs[own + k]] = outer->known[slot];
         study.trails[body->inputs[own + k]] = outer->trails[slot];
     }
+    /* A Loop's inputs stand at the same places in its body. Its bound is there as the counter. */
+    for (int k = 0; is_op(step, "Loop") && k < MIN(own, step->node->input_count); k++) {
+        Trail *trail = &study.trails[body->inputs[k]];
+        *trail = step->inputs[k] < 0 ? (Trail){STRANGER} : outer->trails[step->inputs[k]];
+        trail->kinship = MIN(trail->kinship, SAME_VALUES);
+        trail->counter |= k == 0;
+    }
+    study.in_loop = outer->in_loop || is_op(step, "Loop");
     return study_run(&study);
 }
 

@@ -4,7 +4,32 @@
 #include "eval/plan.h"
 
 /* In rising order of how much each rules out. */
-typedef enum Role { ROLE_PLAIN, ROLE_POSITIVE, ROLE_INDEX, ROLE_LENGTH, ROLE_POSITION, ROLE_MASK } Role;
+typedef enum Role {
+    ROLE_PLAIN,
+    ROLE_POSITIVE,
+    ROLE_INDEX,
+    ROLE_LENGTH,
+    ROLE_POSITION,
+    ROLE_MASK,
+    ROLE_SHAPE
+} Role;
+
+/* What an input in ROLE_SHAPE says about the tensor that it goes with. */
+typedef enum Form {
+    FORM_NONE,
+    FORM_AXES,
+    FORM_UNIT_AXES, /* those of size 1 */
+    FORM_NEW_AXES,
+    FORM_EXPANDED,
+    FORM_RESHAPED,
+    FORM_RESIZED,
+    FORM_REPEATS,
+    FORM_PADS,
+    FORM_STARTS,
+    FORM_PARTS,    /* of one axis */
+    FORM_KEYS,     /* in the cache and in this step */
+    FORM_LAST_KEY, /* one less */
+} Form;
 
 typedef struct Threshold {
     int64_t feature; /* along the last axis; -1 for any element */
@@ -24,8 +49,13 @@ typedef struct Usage {
     int64_t bound;           /* indices lie below it, and lengths at or below; 0 if it is not known */
     int64_t extent;          /* a symbolic dimension that is such a bound too; 0 for none */
     int64_t sizes[MAX_RANK]; /* that weights demand of an axis; 0 for any */
-    bool convolved;          /* so its trailing axes must be large */
-    bool doubtful;           /* it becomes an index, by arithmetic that we do not follow */
+    Form form;
+    Shape subject;  /* of the tensor that `form` is about; for FORM_PARTS, the size to divide */
+    bool whole;     /* floats that are cast to integers */
+    bool counted;   /* a mask of which only the sum is used, so that it cannot have padding on the left */
+    bool grouped;   /* a cache of GroupQueryAttention */
+    bool convolved; /* so its trailing axes must be large */
+    bool doubtful;  /* it becomes an index, by arithmetic that we do not follow */
     bool like_mask, is_text, in_trees, takes_nan;
     VEC(Threshold) thresholds;
     VEC(Category) categories;

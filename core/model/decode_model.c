@@ -39,10 +39,6 @@ static Status shape_decode(Ctx *cx, const Pb__TensorShapeProto *proto, Shape *sh
     return OK;
 }
 
-static DType dtype_declared(int32_t number) {
-    return number > 0 && number < DT_COUNT ? (DType)number : DT_UNKNOWN;
-}
-
 static Status type_decode(Ctx *cx, const Pb__TypeProto *proto, Type *type);
 
 static Status type_decode_new(Ctx *cx, const Pb__TypeProto *proto, const Type **result) {
@@ -59,7 +55,7 @@ static Status type_decode(Ctx *cx, const Pb__TypeProto *proto, Type *type) {
     const Pb__TypeProto__Tensor *tensor = proto->tensor_type ? proto->tensor_type : proto->sparse_tensor_type;
     const Pb__TypeProto *element = NULL;
     if (tensor) {
-        type->dtype = dtype_declared(tensor->elem_type);
+        type->dtype = dtype_of_code(tensor->elem_type);
         TRY(shape_decode(cx, tensor->shape, &type->shape));
     } else if (proto->optional_type) {
         TRY(type_decode(cx, proto->optional_type->elem_type, type));
@@ -69,7 +65,7 @@ static Status type_decode(Ctx *cx, const Pb__TypeProto *proto, Type *type) {
         element = proto->sequence_type->elem_type;
     } else if (proto->map_type) {
         type->kind = VALUE_MAP;
-        type->dtype = dtype_declared(proto->map_type->key_type);
+        type->dtype = dtype_of_code(proto->map_type->key_type);
         element = proto->map_type->value_type;
     }
     return element ? type_decode_new(cx, element, &type->element) : OK;
@@ -376,5 +372,8 @@ Status model_decode(Ctx *cx, Bytes bytes, const ModelFiles *files, const Model *
     *model = decoded;
     TRY(model_fill(&decoder, message.root, decoded));
     decoded->missing_file = decoder.missing_file;
+    decoded->file = bytes;
+    VEC_EACH (file, &decoder.external)
+        decoded->external_bytes += file->size;
     return OK;
 }

@@ -61,21 +61,6 @@ static Status extent_check(Ctx *cx, const Extent *extent, size_t wanted, size_t 
                    shape_text(&extent->shape).text, wanted, unit, found);
 }
 
-static bool dtype_is_packed(DType dtype) {
-    return dtype_in(dtype, TYPE(DT_U2) | TYPE(DT_I2) | TYPE(DT_U4) | TYPE(DT_I4) | TYPE(DT_F4E2M1));
-}
-
-/* Sub-byte elements are packed from the low bits up. `stride` is the distance between packed bytes. */
-static void elements_unpack(Tensor *x, const uint8_t *packed, size_t stride) {
-    unsigned bits = dtype_info(x->dtype)->bits, mask = (1U << bits) - 1;
-    unsigned sign = dtype_in(x->dtype, TYPES_SIGNED) ? 1U << (bits - 1) : 0;
-    uint8_t *out = x->data;
-    for (size_t k = 0; k < x->count; k++) {
-        unsigned code = packed[k * bits / 8 * stride] >> (k * bits % 8) & mask;
-        out[k] = (uint8_t)((code ^ sign) - sign);
-    }
-}
-
 static bool bools_are_canonical(Bytes bytes) {
     uint8_t all = 0;
     for (size_t k = 0; k < bytes.size; k++)
@@ -87,13 +72,13 @@ static Status raw_decode(Ctx *cx, const Extent *extent, Bytes bytes, Tensor **te
     if (extent->dtype == DT_STRING)
         return INVALID(cx, "strings cannot be stored as raw or external data");
     TRY(extent_check(cx, extent, extent->file_bytes, bytes.size, "bytes"));
-    bool packed = dtype_is_packed(extent->dtype);
+    bool packed = dtype_info(extent->dtype)->bits < 8;
     bool shared = !packed && (extent->dtype != DT_BOOL || bools_are_canonical(bytes));
     Tensor *x = *tensor = shared ? tensor_borrow(cx, extent->dtype, &extent->shape, bytes)
                                  : tensor_new(cx, extent->dtype, &extent->shape);
     NEED(cx, x);
     if (packed)
-        elements_unpack(x, bytes.data, 1);
+        tensor_unpack_bits(x, bytes.data, 1);
     else if (!shared)
         for (size_t k = 0; k < x->count; k++)
             ((uint8_t *)x->data)[k] = bytes.data[k] != 0;
@@ -130,12 +115,14 @@ static List list_for(const Pb__TensorProto *proto, DType dtype) {
 static Status list_decode(Ctx *cx, const Extent *extent, List list, Tensor **tensor) {
     DType dtype = extent->dtype;
     size_t parts = dtype_in(dtype, TYPES_COMPLEX) ? 2 : 1;
-    size_t wanted = dtype_is_packed(dtype) ? extent->file_bytes : extent->count * parts;
+    unsigned bits = dtype_info(dtype)->bits;
+    bool packed = bits == 2 || bits == 4; /* here one of six bits has an item to itself */
+    size_t wanted = packed ? extent->file_bytes : extent->count * parts;
     TRY(extent_check(cx, extent, wanted, list.count, "values"));
     Tensor *x = *tensor = tensor_new(cx, dtype, &extent->shape);
     NEED(cx, x);
-    if (dtype_is_packed(dtype)) {
-        elements_unpack(x, list.items, list.item_size);
+    if (packed) {
+        tensor_unpack_bits(x, list.items, list.item_size);
         return OK;
     }
     size_t size = dtype_size(dtype) / parts;

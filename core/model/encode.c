@@ -2,36 +2,21 @@
 #include <limits.h>
 #include <string.h>
 
-#include "model/codec.h"
-#include "onnx.pb-c.h"
+#include "model/encoder.h"
 
-typedef struct Encoder {
-    Ctx *cx;
-    Arena arena;
-    Status status; /* the first failure, which is checked once at the end */
-} Encoder;
-
-static void *encoder_alloc(Encoder *encoder, size_t count, size_t size) {
+void *encoder_alloc(Encoder *encoder, size_t count, size_t size) {
     void *block = arena_alloc(&encoder->arena, count, size);
     if (!block && encoder->status == OK)
         encoder->status = FAIL_MEMORY(&encoder->cx->err);
     return block;
 }
 
-static void *message_new(Encoder *encoder, const ProtobufCMessageDescriptor *schema) {
+void *message_new(Encoder *encoder, const ProtobufCMessageDescriptor *schema) {
     void *message = encoder_alloc(encoder, 1, schema->sizeof_message);
     if (message)
         protobuf_c_message_init(schema, message);
     return message;
 }
-
-/* Fills a repeated message field with `expression` for each k below `count`. */
-#define LIST_ENCODE(proto, field, count, expression)                                                         \
-    do {                                                                                                     \
-        (proto)->field = (__typeof__((proto)->field))encoder_alloc(encoder, count, sizeof(void *));          \
-        for (int k = 0; (proto)->field && k < (count); k++)                                                  \
-            (proto)->field[(proto)->n_##field++] = (expression);                                             \
-    } while (0)
 
 /* The generated types lack const, but packing changes nothing. */
 static char *unless_empty(const char *text) {
@@ -46,18 +31,16 @@ static ProtobufCBinaryData *strs_encode(Encoder *encoder, const Str *strs, size_
     return list;
 }
 
-static ProtobufCBinaryData elements_encode(Encoder *encoder, const Tensor *x) {
-    size_t bits = dtype_info(x->dtype)->bits;
-    if (bits >= 8)
+ProtobufCBinaryData elements_encode(Encoder *encoder, const Tensor *x) {
+    if (dtype_info(x->dtype)->bits >= 8)
         return (ProtobufCBinaryData){tensor_bytes(x), x->data};
-    ProtobufCBinaryData packed = {(x->count * bits + 7) / 8};
-    packed.data = encoder_alloc(encoder, packed.len, 1);
-    for (size_t k = 0; packed.data && k < x->count; k++)
-        packed.data[k * bits / 8] |= (((const uint8_t *)x->data)[k] & ((1U << bits) - 1)) << (k * bits % 8);
+    ProtobufCBinaryData packed = {tensor_packed_bytes(x)};
+    if ((packed.data = encoder_alloc(encoder, packed.len, 1)))
+        tensor_pack_bits(x, packed.data);
     return packed;
 }
 
-static Pb__TensorProto *tensor_encode(Encoder *encoder, const char *name, const Tensor *x) {
+Pb__TensorProto *tensor_encode(Encoder *encoder, const char *name, const Tensor *x) {
     if (value_is_abstract(x) && encoder->status == OK)
         encoder->status = INVALID(encoder->cx, "the data of '%s' is not there to be written", name);
     Pb__TensorProto *proto = message_new(encoder, &pb__tensor_proto__descriptor);
@@ -174,7 +157,7 @@ static Pb__AttributeProto *attr_encode(Encoder *encoder, const Attr *attr) {
     return proto;
 }
 
-static Pb__NodeProto *node_encode(Encoder *encoder, const Node *node) {
+Pb__NodeProto *node_encode(Encoder *encoder, const Node *node) {
     Pb__NodeProto *proto = message_new(encoder, &pb__node_proto__descriptor);
     if (!proto)
         return NULL;
@@ -202,7 +185,7 @@ static Pb__GraphProto *graph_encode(Encoder *encoder, const Graph *graph) {
     return proto;
 }
 
-static Pb__OperatorSetIdProto *opset_encode(Encoder *encoder, const Opset *opset) {
+Pb__OperatorSetIdProto *opset_encode(Encoder *encoder, const Opset *opset) {
     Pb__OperatorSetIdProto *proto = message_new(encoder, &pb__operator_set_id_proto__descriptor);
     if (proto) {
         proto->domain = (char *)opset->domain;
@@ -265,20 +248,24 @@ static void buffer_append(ProtobufCBuffer *buffer, size_t length, const uint8_t 
         text_append(((TextBuffer *)buffer)->text, data, length);
 }
 
-static Status model_pack(Encoder *encoder, const Model *model, Text *out) {
+Status encoder_pack(Encoder *encoder, const Pb__ModelProto *proto, Text *out) {
     Error *err = &encoder->cx->err;
-    Pb__ModelProto root = PB__MODEL_PROTO__INIT, *proto = &root;
-    proto->has_ir_version = true, proto->ir_version = model->ir_version;
-    proto->producer_name = unless_empty(model->producer);
-    proto->graph = graph_encode(encoder, &model->graph);
-    LIST_ENCODE(proto, opset_import, model->opsets.count, opset_encode(encoder, &model->opsets.items[k]));
-    LIST_ENCODE(proto, functions, model->function_count, function_encode(encoder, &model->functions[k]));
     TRY(encoder->status);
     if (pb__model_proto__get_packed_size(proto) > INT_MAX)
         return FAIL(err, ERR_LIMIT, "the model would be over protobuf's limit of 2 GB");
     TextBuffer buffer = {{buffer_append}, out};
     pb__model_proto__pack_to_buffer(proto, &buffer.base);
     return text_status(out, err);
+}
+
+static Status model_pack(Encoder *encoder, const Model *model, Text *out) {
+    Pb__ModelProto root = PB__MODEL_PROTO__INIT, *proto = &root;
+    proto->has_ir_version = true, proto->ir_version = model->ir_version;
+    proto->producer_name = unless_empty(model->producer);
+    proto->graph = graph_encode(encoder, &model->graph);
+    LIST_ENCODE(proto, opset_import, model->opsets.count, opset_encode(encoder, &model->opsets.items[k]));
+    LIST_ENCODE(proto, functions, model->function_count, function_encode(encoder, &model->functions[k]));
+    return encoder_pack(encoder, proto, out);
 }
 
 Status model_encode(Ctx *cx, const Model *model, Text *out) {

@@ -13,6 +13,16 @@ int opsets_version(const Opsets *opsets, const char *domain) {
     return version;
 }
 
+Tensor *graph_input_default(const Graph *graph, const char *name) {
+    bool is_input = false;
+    for (int k = 0; k < graph->input_count; k++)
+        is_input |= strcmp(graph->inputs[k].name, name) == 0;
+    for (int k = 0; is_input && k < graph->initializer_count; k++)
+        if (strcmp(graph->initializers[k].name, name) == 0)
+            return graph->initializers[k].tensor;
+    return NULL;
+}
+
 const Attr *node_attr(const Node *node, const char *name) {
     for (int k = 0; k < node->attr_count; k++)
         if (strcmp(node->attrs[k].name, name) == 0)

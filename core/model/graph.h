@@ -58,12 +58,14 @@ typedef struct Node {
     const char *const *inputs, *const *outputs; /* "" for an omitted one */
     const Attr *attrs;
     int input_count, output_count, attr_count;
+    int number; /* in a draft, its place among the file's nodes, from 1; 0 for a new one */
 } Node;
 
 typedef struct Initializer {
     const char *name;
     Tensor *tensor; /* dense; abstract if it is external and the load skipped such data */
     bool sparse;
+    bool overridden; /* it is the default of an input that this run gives */
 } Initializer;
 
 struct Graph {
@@ -100,10 +102,15 @@ typedef struct Model {
     const Function *functions;
     int function_count;
     const char *missing_file; /* of external data, if the load skipped any; else NULL */
+    Bytes file;               /* that it was decoded from */
+    size_t external_bytes;    /* of the files with its external data */
 } Model;
 
 /* 0 if the domain is not imported. */
 int opsets_version(const Opsets *opsets, const char *domain);
+
+/* The initializer of an input; NULL if there is no such input, or it has none. */
+Tensor *graph_input_default(const Graph *graph, const char *name);
 
 /* NULL if the node does not give it. */
 const Attr *node_attr(const Node *node, const char *name);

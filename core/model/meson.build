@@ -6,5 +6,6 @@ core_sources += files(
   'encode.c',
   'external.c',
   'graph.c',
+  'rewrite.c',
   'wire.c',
 )

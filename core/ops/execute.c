@@ -58,6 +58,18 @@ static Status check_arity(const OpDef *def, const Node *node, Error *err) {
     return node->output_count ? OK : FAIL(err, ERR_INVALID, "it has no outputs");
 }
 
+static int within_signature(const char *signature, int count) {
+    int known = 0;
+    for (Parameter at = parameter_at(signature); known < count && at.letter; at = parameter_next(at))
+        known++;
+    return known;
+}
+
+void op_trim_counts(const OpDef *def, int *inputs, int *outputs) {
+    *inputs = within_signature(def->signature, *inputs);
+    *outputs = within_signature(signature_outputs(def), *outputs);
+}
+
 Status op_check_node(const OpDef *def, const Node *node, Error *err) {
     TRY(check_arity(def, node, err));
     for (int k = 0; k < node->attr_count; k++) {
@@ -99,6 +111,15 @@ static Status check_input(const Op *op, int index, char letter, Variables *varia
         return INVALID(op->cx, "input %d is %s, but must be %s like an earlier one", index,
                        dtype_name(x->dtype), dtype_name(*bound));
     *bound = x->dtype;
+    return OK;
+}
+
+Status op_check_inputs(const Op *op) {
+    Variables variables = {0};
+    Parameter parameter = parameter_at(op->def->signature);
+    for (int k = 0; k < op->in_count && parameter.letter; k++, parameter = parameter_next(parameter))
+        if (op->in[k] && op->in[k]->dtype != DT_UNKNOWN)
+            TRY(check_input(op, k, parameter.letter, &variables));
     return OK;
 }
 

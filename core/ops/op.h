@@ -1,10 +1,30 @@
-/* What an operator is: a row in its family's table, and a function. docs/operators.md walks
- * through adding one.
+/* What an operator is: a row in its family's table, and a function. A new file also takes a line in
+ * meson.build, and its test uses tests/support/differential.py. This is a whole operator:
+ *
+ *     MAP_UNARY(cap_f64, double, a > p[0] ? p[0] : a);
+ *
+ *     static Status run_cap(Op *op) {
+ *         Tensor *x = op->in[0];
+ *         TRY(expect_rank(op->cx, x, "X", 2, 2));
+ *         TRY(op_begin_as(op, x->dtype, &x->shape));
+ *         const double params[] = {op_float(op, "cap")};
+ *         return op_yield(op, 0, map_unary(op->cx, KERNEL(.f64 = cap_f64), params, x));
+ *     }
+ *
+ *     static const OpDef rows[] = {{"Cap", 1, "T:T", TYPES_FLOAT, run_cap, ATTRS(A_FLOAT("cap", 6))}};
+ *     OP_FAMILY(nn_example_ops, rows);
+ *
+ * The executor checks a node against its row, so the function need not.
  *
  * The function validates, declares its outputs, then computes. Shape inference runs the same
  * function and stops after the declaration, so the two cannot disagree. Before op_begin and the
- * functions that call it, inputs may be abstract and their dimensions symbolic. An op made only of functions
+ * functions that call it, inputs may be abstract and their dimensions symbolic: use dim_compatible,
+ * dim_add and dim_mul, and dim_known before any other arithmetic. An op made only of functions
  * that accept abstract tensors (calc.h, move.h, ...) just yields their result.
+ *
+ * The drivers in tensor/ let one float64 kernel serve every dtype. Add a float32 one when a profile asks
+ * for it, and integer ones where 53 bits are too few. op_yield casts a result to its declaration, so
+ * widen first, and float16 is rounded once.
  *
  * Whatever an op allocates belongs to the context, so it may return at any point. */
 #pragma once
@@ -47,6 +67,9 @@ typedef enum OpFlag {
     OP_QUANTISED = 1 << 4,  /* it quantises, dequantises or computes on quantised values */
 
     OP_ANY_RANK = 1 << 5, /* inference calls it even with inputs of unknown rank or dtype */
+    OP_PACKED = 1 << 6,   /* it takes packed weights, and its row's `data` says how (quantised/packing.h) */
+    OP_OPAQUE = 1 << 7,   /* onnxruntime runs it, and nothing is known of it (eval/opaque.h) */
+    OP_LIGHT = 1 << 8,    /* it costs about as much as a copy, so a store may as well run it again */
 } OpFlag;
 
 /* One meaning of one operator: it holds from opset `since` until the next row's.

@@ -16,6 +16,14 @@ Status op_list_add(OpList *list, const OpFamily *const *families, Error *err) {
     return OK;
 }
 
+const OpDef *op_row_named(const char *name) {
+    for (const OpFamily *const *family = op_families; *family; family++)
+        for (const OpDef *def = (*family)->rows; def < (*family)->rows + (*family)->count; def++)
+            if (strcmp(def->name, name) == 0 && (!def->domain || strcmp(def->domain, DOMAIN_MICROSOFT) == 0))
+                return def;
+    return NULL;
+}
+
 const AttrSpec *op_attr_spec(const OpDef *def, const char *name) {
     for (const AttrSpec *spec = def ? def->attrs : NULL; spec && spec->fallback.name; spec++)
         if (strcmp(spec->fallback.name, name) == 0)

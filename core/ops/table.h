@@ -10,6 +10,9 @@ extern const OpFamily *const op_families[];
 typedef VEC(const OpDef *) OpList;
 MUST_USE Status op_list_add(OpList *list, const OpFamily *const *families, Error *err);
 
+/* The first row with this name in the default domain or com.microsoft, for an operator that builds on it. */
+const OpDef *op_row_named(const char *name);
+
 static inline const char *op_domain(const OpDef *def) {
     return def->domain ? def->domain : "";
 }
@@ -19,6 +22,12 @@ const AttrSpec *op_attr_spec(const OpDef *def, const char *name);
 
 /* Checks what needs no values: the numbers of inputs and outputs, and the attributes. */
 MUST_USE Status op_check_node(const OpDef *def, const Node *node, Error *err);
+
+/* A checked node may list omitted operands beyond the signature. This leaves them out of the counts. */
+void op_trim_counts(const OpDef *def, int *inputs, int *outputs);
+
+/* Checks the types of those inputs that are given. */
+MUST_USE Status op_check_inputs(const Op *op);
 
 /* Checks the inputs' types and runs or infers the op. The outputs belong to the current scope.
  * In inference every output is set, if only to an abstract tensor of which nothing is known. */

@@ -2,5 +2,4 @@ core_sources += files(
   'faults.c',
   'pairs.c',
   'references.c',
-  'trials.c',
 )

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "report/dataset.h"
+
 enum { MOST_OPERATORS_NAMED = 4 };
 
 const char *block_next_cell(const Block *block, size_t *at) {
@@ -46,9 +48,11 @@ static void add_output(Text *cells, const json_t *output) {
     add_figure_cell(cells, metrics, "l2");
     size_t start = cells->length;
     double least = field_number(output, "least_tolerance");
-    if (output_failed(output) && isfinite(least) && least > 0)
+    if (field_is(output, "status", "RESULT_DIFFERS") && isfinite(least) && least > 0)
         text_printf(cells, "passes at atol = rtol = %.3g", least * 1.005); /* never rounded down */
-    if (field_given(output, "top1") && (output_failed(output) || field_number(output, "top1") < 1)) {
+    /* These are of one sample. */
+    if (field_given(output, "top1") && !pooled_is_telling(output) &&
+        (output_failed(output) || field_number(output, "top1") < 1)) {
         add_separator(cells, start);
         text_printf(cells, "top-1 %.4g%%, top-5 %.4g%%", 100 * field_number(output, "top1"),
                     100 * field_number(output, "top5"));
@@ -88,13 +92,24 @@ static bool is_logic(const json_t *culprit) {
 }
 
 static void add_culprit(Text *cells, const json_t *culprit) {
-    add_cell(cells, field_text(culprit, "message"));
+    double others = field_number(culprit, "others");
+    text_add_line(cells, field_text(culprit, "message"));
+    if (others > 0)
+        text_printf(cells, " The same kind of %s is in %.0f more node%s.",
+                    is_logic(culprit) ? "fault" : "loss", others, others == 1 ? "" : "s");
+    end_cell(cells);
     text_add_line(cells, field_text(culprit, "nature"));
     text_add(cells, ", ");
     text_add_line(cells, field_text(culprit, "cause"));
-    if (field_given(culprit, "reaches_output"))
-        text_printf(cells, "; reaches %s output",
-                    json_is_true(field(culprit, "reaches_output")) ? "an" : "no");
+    if (is_logic(culprit) && field_given(culprit, "evidence"))
+        text_printf(cells, "; %s%s; fingerprint ",
+                    field_is(culprit, "evidence", "repaired")   ? "an edit repairs it"
+                    : field_is(culprit, "evidence", "isolated") ? "isolated"
+                                                                : "only suspected",
+                    json_is_true(field(culprit, "accepted")) ? "; accepted" : ""),
+            text_add_line(cells, field_text(culprit, "fingerprint"));
+    if (json_is_false(field(culprit, "reaches_output")))
+        text_add(cells, "; reaches no output");
     if (!is_logic(culprit) && field_given(culprit, "harm"))
         text_printf(cells, "; harm %.3g", field_number(culprit, "harm"));
     if (field_number(culprit, "sample") > 0) {
@@ -106,14 +121,44 @@ static void add_culprit(Text *cells, const json_t *culprit) {
     add_stretch(cells, culprit, "candidate", "candidate_node");
 }
 
+/* The first culprit of each group, with the number of its `others`. */
+static json_t *culprits_grouped(const json_t *culprits) {
+    json_t *leaders = json_array(), *all = json_array(), *culprit;
+    size_t i;
+    json_array_foreach (culprits, i, culprit) {
+        json_t *leader = field_given(culprit, "group")
+                             ? json_array_get(all, (size_t)field_number(culprit, "group"))
+                             : NULL;
+        json_t *copy = json_copy(culprit);
+        if (leader && json_object_set_new(leader, "others",
+                                          json_integer(json_integer_value(field(leader, "others")) + 1)) != 0)
+            leaders = json_with_item(leaders, NULL);
+        if (!leader)
+            leaders = json_with_item(leaders, json_incref(copy));
+        all = json_with_item(all, copy);
+    }
+    leaders = all ? leaders : json_with_item(leaders, NULL);
+    json_decref(all);
+    return leaders;
+}
+
+static void add_point(Text *cells, const json_t *point) {
+    add_figure_cell(cells, point, "edits");
+    add_figure_cell(cells, point, "l2");
+    text_printf(cells, "%.3g MB", field_number(point, "weight_bytes") / 1e6);
+    end_cell(cells);
+    text_printf(cells, "%.0f%%", 100 * field_number(point, "low_precision_share"));
+    end_cell(cells);
+}
+
 static void add_weight(Text *cells, const json_t *weight) {
     text_add_line(cells, field_text(weight, "candidate"));
     text_add(cells, ": ");
     add_cell(cells, field_text(weight, "message"));
 }
 
-static void add_bracket(Text *cells, const json_t *bracket) {
-    add_cell(cells, field_text(bracket, "message"));
+static void add_message(Text *cells, const json_t *item) {
+    add_cell(cells, field_text(item, "message"));
 }
 
 /* One that inherits its error says nothing new. */
@@ -148,11 +193,16 @@ typedef struct Topic {
 
 // clang-format off
 static const Topic topics[] = {
+    {{"Requirements", HEADINGS("requirement", "result", "found")}, "requirements", NULL, cells_add_requirement,
+     requirement_is_unmet, 20, 20},
     {{"Culprits", NULL, 4, true}, "culprits", NULL, add_culprit, is_logic, 5, 3},
-    {{"Faults", NULL, 1, true}, "brackets", NULL, add_bracket, NULL, 0, 4},
+    {{"Edits", NULL, 1, true}, "edits", NULL, add_message, NULL, 0, 5},
+    {{"Error against cost", HEADINGS("edits", "l2", "weights", "low precision")}, "curve", NULL, add_point, NULL, 0, 16},
+    {{"Faults", NULL, 1, true}, "brackets", NULL, add_message, NULL, 0, 4},
     {{"References", HEADINGS("name", "status", "abs", "l2", "layout", "result")}, "references", NULL, add_reference,
      reference_at_fault, 10, 10},
     {{"Outputs", HEADINGS("name", "status", "abs", "rel", "l2", "")}, "outputs", NULL, add_output, output_failed, 6, 6},
+    {{"Over all samples", NULL, 2}, "outputs", NULL, cells_add_pooled, pooled_is_telling, 3, ONLY_URGENT},
     {{"Failing outputs", NULL, 1}, "outputs", NULL, add_failure, output_failed, 2, ONLY_URGENT},
     {{"Weights that differ", NULL, 1}, "weights", "different", add_weight, NULL, 0, 3},
     {{"Best kept in float32", NULL, 1}, "keep_float32", NULL, add_sentence, NULL, 0, 4},
@@ -181,6 +231,10 @@ void digest_write(Page *page, void (*lay_out)(Text *text, const Block *block), T
         const json_t *list = field(page->head, topic->list);
         if (topic->inner_list)
             list = field(list, topic->inner_list);
+        json_t *grouped =
+            topic->add == add_culprit && !verbose ? culprits_grouped(list) : json_incref((json_t *)list);
+        text->failed |= list && !grouped;
+        list = grouped;
         Block block = topic->block;
         block_gather(&block, topic, list, true, verbose ? SIZE_MAX : topic->most_urgent);
         if (topic->most != ONLY_URGENT)
@@ -189,6 +243,7 @@ void digest_write(Page *page, void (*lay_out)(Text *text, const Block *block), T
             lay_out(text, &block);
         text->failed |= block.cells.failed;
         text_free(&block.cells);
+        json_decref(grouped);
     }
 }
 
@@ -210,7 +265,7 @@ void digest_add_facts(Text *text, const json_t *head) {
         text_printf(text, "Rows: %.0f agree, %.0f differ, %.0f baseline only, %.0f candidate only",
                     field_number(counts, "equal"), field_number(counts, "different"),
                     field_number(counts, "baseline_only"), field_number(counts, "candidate_only"));
-    if (coverage) {
+    if (field_number(field(coverage, "baseline"), "results") > 0) {
         add_separator(text, start);
         text_printf(text, "%.0f%% of the baseline and %.0f%% of the candidate matched",
                     floor(100 * field_number(field(coverage, "baseline"), "share")),
@@ -218,8 +273,8 @@ void digest_add_facts(Text *text, const json_t *head) {
     }
     if (tolerance) {
         add_separator(text, start);
-        text_printf(text, "atol %g, rtol %g", field_number(tolerance, "atol"),
-                    field_number(tolerance, "rtol"));
+        text_printf(text, "atol %s%g, rtol %g", json_is_true(field(tolerance, "scaled")) ? "up to " : "",
+                    field_number(tolerance, "atol"), field_number(tolerance, "rtol"));
     }
     if (field_given(head, "id")) {
         add_separator(text, start);

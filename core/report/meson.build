@@ -1,5 +1,7 @@
 core_deps += dependency('nettle')
 core_sources += files(
+  'changes.c',
+  'dataset.c',
   'digest.c',
   'einsum.c',
   'page.c',

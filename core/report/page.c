@@ -3,38 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-static int json_sink(const char *bytes, size_t length, void *text) {
-    text_append(text, bytes, length);
-    return 0;
-}
-
-void text_add_json(Text *text, const json_t *value) {
-    if (json_dump_callback(value, json_sink, text, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
-        text->failed = true;
-}
-
-void text_add_line(Text *text, const char *string) {
-    for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
-        if (*at < 0x20 || *at == 0x7F)
-            text_printf(text, "\\x%02x", *at);
-        else if (at[0] == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0) /* the C1 controls */
-            text_printf(text, "\\x%02x", *++at);
-        else
-            text_append(text, at, 1);
-    }
-}
-
-void text_fit(Text *text, size_t start, size_t width) {
-    size_t characters = 0;
-    for (size_t at = start; at < text->length; at++) {
-        if ((text->bytes[at] & 0xC0) != 0x80 && characters++ == width) {
-            text->bytes[text->length = at] = 0;
-            return;
-        }
-    }
-    text_printf(text, "%*s", (int)(width - characters), "");
-}
-
 const char *field_text(const json_t *object, const char *key) {
     const char *text = json_string_value(field(object, key));
     return text ? text : "";
@@ -81,4 +49,9 @@ void text_add_node(Text *text, const json_t *node) {
     text_add_line(text, *name || !result ? name : result);
     text_add(text, *path ? "' in " : "'");
     text_add_line(text, path);
+}
+
+void text_add_link(Text *text, const json_t *head) {
+    text_add_line(text, field_text(head, "url"));
+    text_add(text, field_given(head, "url") ? "\n" : "");
 }

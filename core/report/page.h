@@ -17,17 +17,11 @@ typedef struct Page {
     Error *err;
 } Page;
 
+/* Writes out what has gathered, once that is much. */
+void page_relieve(Page *page);
+
 /* The next row, which the page owns. NULL after the last or after a failure. */
 const json_t *page_next_row(Page *page);
-
-/* Appends compact JSON. */
-void text_add_json(Text *text, const json_t *value);
-
-/* Appends a user's text as one line that cannot steer a terminal: control characters become escapes. */
-void text_add_line(Text *text, const char *string);
-
-/* Pads or cuts what was appended since `start` to `width` characters. */
-void text_fit(Text *text, size_t start, size_t width);
 
 #define field json_object_get
 const char *field_text(const json_t *object, const char *key); /* "" if it is not a string */
@@ -43,6 +37,15 @@ void text_add_side_name(Text *text, const json_t *side);
 
 /* "MatMul 'name'", by its first result if it has no name, with " in PATH" if nested. */
 void text_add_node(Text *text, const json_t *node);
+
+/* A line with the address of a stored run, if the server knows it. */
+void text_add_link(Text *text, const json_t *head);
+
+/* A line for each row. */
+void page_add_rows(Page *page);
+
+/* The head, then any further members, then any rows. */
+void page_add_json(Page *page, TextSource *members, TextSource *rows);
 
 void render_csv(Page *page);
 void render_html(Page *page);

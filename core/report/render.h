@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/file.h"
 #include "report/report.h"
 
 typedef enum Format {
@@ -32,6 +33,24 @@ typedef struct Rendering {
 /* With NULL rows, JSON has no "rows" and the other formats list none. */
 MUST_USE Status report_render(const json_t *head, RowSource *rows, const Rendering *how, FILE *out,
                               Error *err);
+
+/* JSON that is text already, escaped for MEDIUM_JSON, a piece at a time. An empty piece ends it. */
+typedef struct TextSource {
+    Status (*next)(void *reader, Bytes *piece, Error *err);
+    void *reader;
+} TextSource;
+
+/* FORMAT_JSON for a stored report, without the cost of parsing it. `members` continues the head, with
+ * `,\n"KEY": VALUE` for each, in pieces of any length. `rows` gives a row a piece. Either may be NULL. */
+MUST_USE Status report_write_json(const json_t *head, TextSource *members, TextSource *rows, FILE *out,
+                                  Error *err);
+
+/* report_render for a head and rows that are text. */
+MUST_USE Status report_render_stored(Bytes head, TextSource *rows, const Rendering *how, FILE *out,
+                                     Error *err);
+
+/* Whether that format of that kind of run lists rows. */
+bool format_lists_rows(Format format, const char *kind);
 
 /* The viewer's files, compiled in. NULL for an unknown name. */
 typedef struct Asset {

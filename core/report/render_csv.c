@@ -27,13 +27,16 @@ static const Column timing_columns[] = {
     {"repeat"}, {"number"}, {"ttime"}, {NULL}};
 // clang-format on
 
-static void add_string(Text *text, const char *string) {
+static void add_string(Text *text, const char *raw) {
+    LOCAL_TEXT(visible);
+    text_add_for(&visible, raw, strlen(raw), MEDIUM_LINES);
+    text->failed |= visible.failed;
+    const char *string = text_string(&visible);
     /* A spreadsheet would run these as formulas. A mark by itself is none, and neither is a number. */
-    bool formula = *string && strchr("=+-@\t\r", *string) && string[1] && strcmp(string, "-Infinity") != 0;
-    bool quoted = formula || strpbrk(string, ",;\"\r\n\t");
-    text_printf(text, "%s%s", quoted ? "\"" : "", formula ? "'" : "");
-    for (const char *at = string; *at; at++)
-        text_append(text, *at == '"' ? "\"\"" : at, *at == '"' ? 2 : 1);
+    bool formula = *string && strchr("=+-@", *string) && string[1] && strcmp(string, "-Infinity") != 0;
+    bool quoted = formula || strpbrk(string, ",;\"\n");
+    text_add(text, formula ? "\"'" : quoted ? "\"" : "");
+    text_add_replacing(text, string, '"', "\"\"");
     text_add(text, quoted ? "\"" : "");
 }
 
@@ -57,30 +60,36 @@ static void add_value(Text *text, const json_t *value) {
     }
 }
 
-static void add_headings(Text *text, const Column *columns) {
+static void add_headings(Page *page, const Column *columns) {
+    Text *text = &page->text;
     for (const Column *column = columns; column->key; column++) {
+        text_add(text, column > columns ? "," : "");
         if (column->inner_key && !column->title)
             text_printf(text, "%s_%s", column->key, column->inner_key);
         else
             text_add(text, column->title ? column->title : column->key);
-        text_add(text, column[1].key ? "," : "\n");
     }
+    text_add(text, field_given(page->head, "url") ? ",url\n" : "\n");
 }
 
-static void add_line(Text *text, const Column *columns, const json_t *item) {
+static void add_line(Page *page, const Column *columns, const json_t *item) {
+    Text *text = &page->text;
     for (const Column *column = columns; column->key; column++) {
         const json_t *value = field(item, column->key);
+        text_add(text, column > columns ? "," : "");
         add_value(text, column->inner_key ? field(value, column->inner_key) : value);
-        text_add(text, column[1].key ? "," : "\n");
     }
+    text_add(text, field_given(page->head, "url") ? "," : "");
+    add_value(text, field(page->head, "url"));
+    text_add(text, "\n");
 }
 
 static void add_list(Page *page, const Column *columns, const char *key) {
     size_t i;
     const json_t *item;
-    add_headings(&page->text, columns);
+    add_headings(page, columns);
     json_array_foreach (field(page->head, key), i, item)
-        add_line(&page->text, columns, item);
+        add_line(page, columns, item);
 }
 
 void render_csv(Page *page) {
@@ -91,8 +100,8 @@ void render_csv(Page *page) {
     } else if (field_is(page->head, "kind", "einsum")) {
         add_list(page, timing_columns, "timings");
     } else {
-        add_headings(&page->text, row_columns);
+        add_headings(page, row_columns);
         for (const json_t *row; (row = page_next_row(page));)
-            add_line(&page->text, row_columns, row);
+            add_line(page, row_columns, row);
     }
 }

@@ -50,19 +50,11 @@ static void add_hash_source(Text *text, const char *content) {
 }
 
 /* Only "<" can end a script element early, and JSON has it only in strings, where it may be escaped. */
-static int script_sink(const char *bytes, size_t length, void *text) {
-    for (const char *found; (found = memchr(bytes, '<', length)); bytes = found + 1) {
-        text_append(text, bytes, (size_t)(found - bytes));
-        text_add(text, "\\u003c");
-        length -= (size_t)(found - bytes) + 1;
-    }
-    text_append(text, bytes, length);
-    return 0;
-}
-
 static void add_data(Text *text, const json_t *value) {
-    if (json_dump_callback(value, script_sink, text, JSON_COMPACT) != 0)
-        text->failed = true;
+    LOCAL_TEXT(json);
+    text_add_json(&json, value);
+    text_add_replacing(text, text_string(&json), '<', "\\u003c");
+    text->failed |= json.failed;
 }
 
 /* Appends the part of the viewer's page from one tag up to another. */
@@ -89,6 +81,11 @@ void render_html(Page *page) {
     text_printf(text, "\">\n<link rel=\"icon\" href=\"data:,\">\n<style>%s</style>\n", style);
     text_printf(text, "<script type=\"module\">%s</script>\n", text_string(&script));
     add_page_part(text, "</head>", "</body>");
+    if (field_given(page->head, "url")) {
+        text_add(text, "<footer class=\"page\"><a href=\"");
+        text_add_replacing(text, field_text(page->head, "url"), '"', "&quot;");
+        text_add(text, "\">This run on its server</a></footer>\n");
+    }
 
     text_add(text, "<script type=\"application/json\" id=\"report\">");
     add_data(text, page->head);

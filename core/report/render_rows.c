@@ -45,7 +45,7 @@ static void add_pair(Page *page, const json_t *row) {
         text_printf(text, " | a=%.5g r=%.5g", field_number(metrics, "abs"), field_number(metrics, "rel"));
 }
 
-void render_rows(Page *page) {
+void page_add_rows(Page *page) {
     text_add_einsum(&page->text, page->head);
     bool one_sided = field_is(page->head, "kind", "trace");
     for (const json_t *row; (row = page_next_row(page));) {
@@ -56,4 +56,9 @@ void render_rows(Page *page) {
             add_pair(page, row);
         text_add(&page->text, "\n");
     }
+}
+
+void render_rows(Page *page) {
+    page_add_rows(page);
+    text_add_link(&page->text, page->head);
 }

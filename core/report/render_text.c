@@ -3,13 +3,6 @@
 #include "report/digest.h"
 #include "report/einsum.h"
 
-static size_t character_count(const char *string) {
-    size_t count = 0;
-    for (; *string; string++)
-        count += (*string & 0xC0) != 0x80;
-    return count;
-}
-
 static void add_table_line(Text *text, const char *const *cells, const size_t *widths, size_t columns) {
     size_t gap = 2;
     for (size_t c = 0; c < columns; c++) {
@@ -17,7 +10,7 @@ static void add_table_line(Text *text, const char *const *cells, const size_t *w
             text_printf(text, "%*s%s", (int)gap, "", cells[c]);
             gap = 0;
         }
-        gap += widths[c] + 2 - character_count(cells[c]);
+        gap += widths[c] + 2 - text_width(cells[c]);
     }
     text_add(text, "\n");
 }
@@ -27,7 +20,7 @@ static void add_table(Text *text, const Block *block) {
     const char *cells[MOST_COLUMNS];
     for (size_t r = 0; r <= block->rows; r++) {
         for (size_t c = 0; c < block->columns; c++) {
-            size_t width = character_count(r ? block_next_cell(block, &at) : block->headings[c]);
+            size_t width = text_width(r ? block_next_cell(block, &at) : block->headings[c]);
             widths[c] = MAX(widths[c], width);
         }
     }
@@ -70,12 +63,13 @@ void text_add_digest(Page *page, Text *text) {
     if (facts.length)
         text_printf(text, "\n%s\n", text_string(&facts));
     text->failed |= facts.failed;
+    text_add_link(text, page->head);
 }
 
 void render_text(Page *page) {
     text_add_digest(page, &page->text);
     if (page->rows && field_is(page->head, "kind", "trace") && field(page->head, "marks")) {
         text_add(&page->text, "\n");
-        render_rows(page);
+        page_add_rows(page);
     }
 }

@@ -116,7 +116,7 @@ json_t *shape_json(const Ctx *cx, const Shape *shape) {
     return dims;
 }
 
-static json_t *side_json(const Ctx *cx, const Side *side) {
+json_t *side_json(const Ctx *cx, const Side *side) {
     static const char *const kinds[] = {"INITIALIZER", "SPARSE_INITIALIZER", "INPUT", "NODE", "RESULT",
                                         "OUTPUT"};
     static const char *const containers[] = {
@@ -132,6 +132,12 @@ static json_t *side_json(const Ctx *cx, const Side *side) {
     json = json_with(json, "summary", json_text(side->summary));
     if (side->value_kind != VALUE_TENSOR)
         json = json_with(json, "container", json_text(containers[side->value_kind]));
+    if (side->quantisation)
+        json = json_with(json, "quantisation",
+                         json_pack("{s:o,s:o,s:o,s:o}", "scale", json_double(side->quantisation->scale),
+                                   "zero_point", json_double(side->quantisation->zero), "low",
+                                   json_double(side->quantisation->low), "high",
+                                   json_double(side->quantisation->high)));
     return side->step ? json_with(json, "node", step_json(side->step)) : json;
 }
 

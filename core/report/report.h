@@ -32,6 +32,9 @@ json_t *shape_json(const Ctx *cx, const Shape *shape);
 /* A node, as docs/report.md describes it. */
 json_t *step_json(const Step *step);
 
+/* A side of a row, likewise. Null for none. */
+json_t *side_json(const Ctx *cx, const Side *side);
+
 /* Rows one at a time, as JSON: 100,000 in one tree would take 400 MB. */
 typedef struct RowSource {
     /* Gives a new reference, or NULL after the last row. */

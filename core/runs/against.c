@@ -3,38 +3,38 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "analysis/runtime.h"
 #include "compare/declared.h"
 #include "eval/stepper.h"
-#include "formats/archive.h"
 #include "model/codec.h"
 #include "runs/compare.h"
-#include "runs/replay.h"
+#include "runs/sessions.h"
 #include "runs/tracing.h"
 
 /* Both runtimes' outputs on one sample. */
 typedef struct Round {
-    int sample;
+    Value *const *inputs;
     Value **ours, **theirs;
-    Judgement *judgements;
     bool *failing;
     int first_failing; /* -1 for none */
-    bool identical;
-    double largest;
 } Round;
 
 typedef struct Audit {
     Run *run;
     Ctx *cx;
     const Plan *plan;
-    Samples samples;
-    Text encoded; /* the model as one file; made at first need */
-    Round shown;  /* the first that fails, or else the furthest off */
-    int level;    /* the lowest at which it fails */
+    Workload workload;
+    Session *session; /* at the level that was asked for, while the samples run */
+    Text encoded;     /* the model as one file; made at first need */
+    Round shown;      /* the worst */
+    int level;        /* the lowest at which it fails */
     Attempt attempt;
     const char *finding; /* a sentence on where the difference arises */
 } Audit;
 
 static void audit_close(Audit *audit) {
+    session_close(&audit->session);
+    workload_close(&audit->workload);
     text_free(&audit->encoded);
     findings_close(&audit->attempt.findings);
 }
@@ -50,71 +50,63 @@ static Status open_encoded(Audit *audit, SessionSetup setup, Session **session) 
     return session_open(audit->cx, &setup, session);
 }
 
-/* The user's own file, unless it is an archive. */
 static Status open_untouched(Audit *audit, int level, Session **session) {
-    const char *path = audit->run->options->model;
-    Bytes bytes;
-    TRY(ctx_map(audit->cx, path, &bytes));
-    if (archive_recognise(bytes))
-        return open_encoded(audit, (SessionSetup){.level = level}, session);
-    return session_open(audit->cx, &(SessionSetup){path, .level = level}, session);
+    return session_of_file(audit->cx, audit->run->options->model, audit->plan, level, session);
 }
 
 static Status judge_output(const Audit *audit, Round *round, int k) {
     Ctx *cx = audit->cx;
     const ValueInfo *info = audit->plan->outputs[k].info;
-    Judgement *judgement = &round->judgements[k];
+    Judgement judgement;
     Tolerance tolerance = options_tolerance(audit->run->options, info->name);
 
-    TRY(judge_values(cx, round->ours[k], round->theirs[k], &tolerance, judgement));
-    TRY(judge_declared(cx, &info->type, round->theirs[k], judgement));
-    round->failing[k] = judgement->outcome != OUTCOME_SUCCESS;
+    TRY(judge_values(cx, round->ours[k], round->theirs[k], &tolerance, &judgement));
+    TRY(judge_declared(cx, &info->type, round->theirs[k], &judgement));
+    round->failing[k] = judgement.outcome != OUTCOME_SUCCESS;
     if (round->failing[k] && round->first_failing < 0)
         round->first_failing = k;
-    round->identical &= judgement->identical;
-    round->largest = MAX(round->largest, judgement->metrics.abs);
     return OK;
 }
 
-/* Fills in the round, whose `ours` is given. Its values belong to the current scope. */
+/* Fills in the round, whose `inputs` and `ours` are given. Its values belong to the current scope. */
 static Status round_judge(const Audit *audit, Session *session, Round *round) {
     Ctx *cx = audit->cx;
     const Plan *plan = audit->plan;
-    *round = (Round){round->sample, round->ours, .first_failing = -1, .identical = true};
+    *round = (Round){round->inputs, round->ours, .first_failing = -1};
     NEED(cx, round->theirs = CTX_NEW(cx, Value *, (size_t)plan->output_count));
-    NEED(cx, round->judgements = CTX_NEW(cx, Judgement, (size_t)plan->output_count));
     NEED(cx, round->failing = CTX_NEW(cx, bool, (size_t)plan->output_count));
-    TRY(session_fetch(cx, session, plan, audit->samples.items[round->sample].candidate,
-                      plan->model->graph.outputs, plan->output_count, round->theirs));
+    TRY(session_fetch(cx, session, plan, round->inputs, plan->model->graph.outputs, plan->output_count,
+                      round->theirs));
     for (int k = 0; k < plan->output_count; k++)
         TRY(judge_output(audit, round, k));
     return OK;
 }
 
-static Status judge_sample(Audit *audit, Session *session, int sample) {
-    Ctx *cx = audit->cx;
-    CTX_SCOPE(cx);
-    Round round = {sample, CTX_NEW(cx, Value *, (size_t)audit->plan->output_count)};
-    NEED(cx, round.ours);
-    run_tell(audit->run, "running", (double)sample / audit->samples.count);
-    TRY(plan_run(cx, audit->plan, audit->samples.items[sample].candidate, round.ours));
-    TRY(outputs_warn_if_weak(audit->run, audit->plan, round.ours));
-    TRY(round_judge(audit, session, &round));
-    const Round *shown = &audit->shown;
-    if (sample && round.first_failing < 0 && round.largest <= shown->largest &&
-        round.identical >= shown->identical)
-        return OK;
-    audit->shown = round;
-    for (int k = 0; k < audit->plan->output_count; k++)
-        NEED(cx, ctx_keep(cx, round.ours[k]) && ctx_keep(cx, round.theirs[k]));
-    return OK;
+static Status sample_compute(void *owner, const Sample *sample, Trial *trial) {
+    const Audit *audit = owner;
+    const Plan *plan = audit->plan;
+    TRY(plan_run(audit->cx, plan, sample->candidate, trial->expected));
+    trial->has_expected = true;
+    if (sample->index == 0)
+        TRY(outputs_warn_if_weak(audit->run, plan, trial->expected));
+    return session_fetch(audit->cx, audit->session, plan, sample->candidate, plan->model->graph.outputs,
+                         plan->output_count, trial->got);
 }
 
+/* Leaves the worst sample's round in the current scope. */
 static Status judge_samples(Audit *audit) {
-    CLEANUP(session_close) Session *session = NULL;
-    TRY(open_untouched(audit, audit->level, &session));
-    for (int sample = 0; sample < audit->samples.count && audit->shown.first_failing < 0; sample++)
-        TRY(judge_sample(audit, session, sample));
+    Ctx *cx = audit->cx;
+    Sample sample;
+    TRY(open_untouched(audit, audit->level, &audit->session));
+    TRY(workload_run(&audit->workload, sample_compute, audit));
+    audit->attempt.pick = audit->workload.picks.items[0];
+    TRY(workload_read(&audit->workload, audit->attempt.pick.sample, &sample));
+    audit->shown = (Round){sample.candidate, values_new(cx, audit->plan->output_count)};
+    NEED(cx, audit->shown.ours);
+    TRY(plan_run(cx, audit->plan, sample.candidate, audit->shown.ours));
+    TRY(round_judge(audit, audit->session, &audit->shown));
+    session_close(&audit->session);
+    audit->session = NULL;
     return OK;
 }
 
@@ -153,9 +145,9 @@ static Status load_optimised(Audit *audit, const Plan **plan) {
 }
 
 /* Optimisation keeps the inputs' names and the outputs' order. */
-static Status pair_ends(const Audit *audit, Comparison *comparison) {
+static Status pair_ends(const Audit *audit, Comparison *comparison, Value ***optimised_inputs) {
     Ctx *cx = audit->cx;
-    const Plan *plan = audit->plan, *optimised = comparison->candidate;
+    const Plan *plan = audit->plan, *optimised = comparison->models[CANDIDATE];
     int *inputs = CTX_NEW(cx, int, (size_t)optimised->input_count);
     int *outputs = CTX_NEW(cx, int, (size_t)plan->output_count);
     Value **values = CTX_NEW(cx, Value *, (size_t)optimised->input_count);
@@ -166,20 +158,23 @@ static Status pair_ends(const Audit *audit, Comparison *comparison) {
             inputs[k]++;
         if (inputs[k] == plan->input_count)
             return INVALID(cx, "the optimised graph has the new input '%s'", name);
-        values[k] = comparison->baseline_inputs[inputs[k]];
+        values[k] = audit->shown.inputs[inputs[k]];
     }
     if (optimised->output_count != plan->output_count)
         return INVALID(cx, "the optimised graph has other outputs");
     for (int k = 0; k < plan->output_count; k++)
         outputs[k] = k;
-    comparison->candidate_inputs = values;
+    *optimised_inputs = values;
     comparison->input_pairs = inputs;
     comparison->output_pairs = outputs;
     return OK;
 }
 
-static void tell_run(const void *run, const char *phase, double share) {
-    run_tell(run, phase, share);
+static Status blame_kernels(Audit *audit, const Plan *plan, Value *const *inputs) {
+    CTX_SCOPE(audit->cx);
+    Value **results;
+    TRY(session_results(audit->cx, plan, inputs, &results));
+    return analyse_runtime(audit->cx, plan, inputs, results, audit->shown.failing, &audit->attempt.findings);
 }
 
 /* Either the optimised graph computes something else, or a kernel that it brings in is at fault. */
@@ -189,22 +184,23 @@ static Status blame_optimisation(Audit *audit) {
     Findings *findings = &audit->attempt.findings;
     const Plan *optimised = NULL;
     TRY(load_optimised(audit, &optimised));
-    Comparison comparison = {audit->plan,
-                             optimised,
-                             audit->samples.items[audit->shown.sample].candidate,
-                             .tolerance = {options->atol, options->rtol},
-                             .harm_trials = (int)options->harm_trials,
-                             .tell = tell_run,
-                             .listener = audit->run};
-    TRY(pair_ends(audit, &comparison));
-    Unrolled unrolled[2];
-    TRY(comparison_unroll(cx, &comparison, unrolled));
-    TRY(blame_compare(cx, &comparison, findings));
+    Comparison comparison;
+    LOCAL_EXECUTION(execution);
+    Value **inputs = NULL, **outputs = values_new(cx, optimised->output_count);
+    NEED(cx, outputs);
+    TRY(comparison_for(audit->run, audit->plan, optimised, &comparison));
+    TRY(pair_ends(audit, &comparison, &inputs));
+    comparison.ranks = true;
+    TRY(execution_open(&execution, &comparison, (Value *const *[]){audit->shown.inputs, inputs},
+                       PURPOSE_ANALYSIS));
+    TRY(execution_run(&execution, BASELINE, NULL));
+    TRY(execution_run(&execution, CANDIDATE, outputs));
+    TRY(analyse(&execution, findings));
     const Round *round = &audit->shown;
     Judgement faithful;
     int k = round->first_failing;
     Tolerance tolerance = options_tolerance(options, audit->plan->outputs[k].info->name);
-    TRY(judge_values(cx, findings->candidate_outputs[k], round->theirs[k], &tolerance, &faithful));
+    TRY(judge_values(cx, outputs[k], round->theirs[k], &tolerance, &faithful));
     const Culprit *first = findings->culprits.count ? &findings->culprits.items[0] : NULL;
     if (faithful.outcome == OUTCOME_SUCCESS || (first && cause_is_logic(first->cause))) {
         audit->finding = "The optimised graph, here the candidate, computes something else.";
@@ -213,7 +209,7 @@ static Status blame_optimisation(Audit *audit) {
     findings_close(findings);
     *findings = (Findings){0};
     audit->finding = "The optimised graph does not explain that, so the rows follow onnxruntime through it.";
-    return replay_plan(cx, optimised, comparison.candidate_inputs, round->failing, findings);
+    return blame_kernels(audit, optimised, inputs);
 }
 
 static Status blame(Audit *audit) {
@@ -222,8 +218,7 @@ static Status blame(Audit *audit) {
     TRY(find_lowest_level(audit));
     if (audit->level > ORT_LEVEL_NONE)
         return blame_optimisation(audit);
-    return replay_plan(audit->cx, audit->plan, audit->samples.items[audit->shown.sample].candidate,
-                       audit->shown.failing, &audit->attempt.findings);
+    return blame_kernels(audit, audit->plan, audit->shown.inputs);
 }
 
 /* The verdict stands even if its cause cannot be found. */
@@ -244,7 +239,7 @@ static Status add_output_rows(Audit *audit) {
         return OK;
     for (int k = 0; k < plan->output_count; k++) {
         Row row = {audit->shown.failing[k] ? '~' : '='};
-        TRY(replay_row(cx, plan, plan->outputs[k].slot, audit->shown.ours[k], audit->shown.theirs[k], &row));
+        TRY(runtime_row(cx, plan, plan->outputs[k].slot, audit->shown.ours[k], audit->shown.theirs[k], &row));
         NEED(cx, row.baseline = side_of_output(cx, plan, k, row.baseline));
         NEED(cx, row.candidate = side_of_output(cx, plan, k, row.candidate));
         TRY(vec_push(rows, row, &cx->err));
@@ -257,8 +252,7 @@ static Status report_findings(Audit *audit) {
     Attempt *attempt = &audit->attempt;
     Findings *findings = &attempt->findings;
     RowVec *rows = &audit->run->report.rows;
-    Compare compare = {audit->run, .samples = audit->samples, .attempts = {attempt, 1, 1}, .shown = attempt};
-    attempt->sample = audit->shown.sample;
+    Compare compare = {audit->run, .attempts = {attempt, 1, 1}, .shown = attempt};
     *rows = findings->rows;
     findings->rows = (RowVec){0};
     int *places = CTX_NEW(audit->cx, int, findings->culprits.count + 1);
@@ -268,7 +262,7 @@ static Status report_findings(Audit *audit) {
         VEC_EACH (culprit, &findings->culprits) {
             if (cause_is_logic(culprit->cause) != logic)
                 continue;
-            compare.culprits.items[compare.culprits.count++] = (Listed){culprit, attempt->sample, -1};
+            compare.culprits.items[compare.culprits.count++] = (Listed){culprit, &attempt->pick, -1};
             places[culprit - findings->culprits.items + 1] = (int)compare.culprits.count;
         }
     }
@@ -281,8 +275,8 @@ static void summarise_failure(const Audit *audit, const char *version, Text *tex
     const Round *round = &audit->shown;
     text_printf(text, "Output '%s' differs in onnxruntime %s",
                 audit->plan->outputs[round->first_failing].info->name, version);
-    if (audit->samples.count > 1)
-        text_printf(text, " on %s", audit->samples.items[round->sample].label);
+    if (audit->workload.samples.count > 1)
+        text_printf(text, " on %s", audit->attempt.pick.label);
     if (audit->level == ORT_LEVEL_NONE)
         text_add(text, ", even without optimisations.");
     else
@@ -297,31 +291,36 @@ static void summarise_failure(const Audit *audit, const char *version, Text *tex
         text_printf(text, " Cause: %s", first->message);
 }
 
-static Status audit_conclude(const Audit *audit, const char *version) {
+static Status audit_conclude(Audit *audit, const char *version) {
     Report *report = &audit->run->report;
     Error *err = &audit->cx->err;
     const Round *round = &audit->shown;
     const char *asked = level_name((int)audit->run->options->ort_level);
-    bool passed = round->first_failing < 0;
+    bool agrees = round->first_failing < 0, identical = true, passed;
+    double largest = 0;
     for (int k = 0; k < audit->plan->output_count; k++) {
-        json_t *entry = judgement_json(audit->plan->outputs[k].info->name, &round->judgements[k]);
-        TRY(json_push(json_object_get(report->head, "outputs"), entry, err));
-        TRY(json_put(entry, "sample", json_integer(round->sample), err));
+        identical &= audit->workload.outputs[k].worst.identical;
+        largest = MAX(largest, audit->workload.outputs[k].worst.metrics.abs);
     }
+    Facts facts = {.undecided = !agrees && !audit->attempt.findings.culprits.count};
+    VEC_EACH (culprit, &audit->attempt.findings.culprits)
+        facts.logic_culprits += culprit_is_proven(culprit);
+    TRY(workload_report(&audit->workload));
     TRY(json_put(report->head, "onnxruntime",
                  json_pack("{so ss so}", "version", json_text(version), "level", asked,
-                           "lowest_failing_level", json_text(passed ? NULL : level_name(audit->level))),
+                           "lowest_failing_level", json_text(agrees ? NULL : level_name(audit->level))),
                  err));
     LOCAL_TEXT(summary);
-    if (!passed)
+    if (!agrees)
         summarise_failure(audit, version, &summary);
     else
         text_printf(&summary,
                     "onnxruntime %s agrees at optimisation level '%s': the largest difference is %.3g.",
-                    version, asked, round->largest);
+                    version, asked, largest);
+    TRY(workload_gate(&audit->workload, facts, &summary, &passed));
     TRY(text_status(&summary, err));
-    const char *verdict = round->identical ? "identical" : "close";
-    return report_conclude(report, passed ? verdict : "different", passed, text_string(&summary), err);
+    const char *verdict = identical ? "identical" : "close";
+    return report_conclude(report, agrees ? verdict : "different", passed, text_string(&summary), err);
 }
 
 Status run_against(Run *run) {
@@ -337,7 +336,7 @@ Status run_against(Run *run) {
     TRY(run_load(run, "model", options->model, 0, &audit.plan));
     if (audit.plan->output_count == 0)
         return report_conclude(&run->report, "different", false, "No output was compared.", &run->cx->err);
-    TRY(samples_prepare(run, NULL, audit.plan, &audit.samples));
+    TRY(workload_open(&audit.workload, run, NULL, audit.plan));
     TRY(judge_samples(&audit));
     if (audit.shown.first_failing >= 0)
         TRY(blame_or_warn(&audit));

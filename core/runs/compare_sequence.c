@@ -32,13 +32,14 @@ static Status measure_row(Ctx *cx, Store *baseline, Store *candidate, Row *row) 
 
 Status compare_align_sequences(Compare *compare) {
     Run *run = compare->run;
-    const Sample *sample = &compare->samples.items[compare->shown->sample];
+    Sample sample;
+    TRY(workload_read(&compare->workload, compare->shown->pick.sample, &sample));
     CLEANUP(trace_close) Trace theirs = {"baseline"};
     CLEANUP(trace_close) Trace ours = {"candidate"};
     CLEANUP(store_close) Store *baseline = NULL;
     CLEANUP(store_close) Store *candidate = NULL;
-    TRY(trace_into_store(run, compare->baseline, sample->baseline, &theirs, &baseline));
-    TRY(trace_into_store(run, compare->candidate, sample->candidate, &ours, &candidate));
+    TRY(trace_into_store(run, compare->baseline, sample.baseline, &theirs, &baseline));
+    TRY(trace_into_store(run, compare->candidate, sample.candidate, &ours, &candidate));
     run->report.rows.count = 0;
     compare->shown->findings.folded_rows = 0;
     TRY(align_sequences(run->cx, theirs.sides.items, theirs.sides.count, ours.sides.items, ours.sides.count,
@@ -48,7 +49,7 @@ Status compare_align_sequences(Compare *compare) {
             TRY(measure_row(run->cx, baseline, candidate, row));
         for (size_t k = 0;
              row->candidate && row->candidate->kind == ROW_RESULT && k < compare->culprits.count; k++) {
-            const Blamed *blamed = &compare->culprits.items[k].culprit->candidate;
+            const Blamed *blamed = &compare->culprits.items[k].culprit->sides[CANDIDATE];
             if (!row->culprit && blamed->step_count &&
                 blamed->steps[blamed->step_count - 1]->origin == row->candidate->step->origin)
                 row->culprit = (int)k + 1;

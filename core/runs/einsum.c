@@ -1,9 +1,9 @@
 /* The einsum run: plan, export, check that the two forms agree, and time them. */
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/checked.h"
+#include "base/machine.h"
 #include "base/rng.h"
 #include "einsum/export.h"
 #include "model/codec.h"
@@ -69,7 +69,7 @@ static double estimate_seconds(const Options *options, const Decomposition *plan
 static Status check_memory(Ctx *cx, const Decomposition *plan, bool runs_here) {
     double limit = runs_here ? (double)cx->heap.limit : 0x1p62, needed = estimate_bytes(plan);
     if (limit == 0)
-        limit = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+        limit = (double)machine_memory();
     if (needed <= limit)
         return OK;
     return FAIL(
@@ -228,7 +228,7 @@ static Status bench_shapes(Bench *bench, const Shape *shapes) {
             text_add(&text, options->equation);
         TRY(text_status(&text, &cx->err));
         TRY(bench_case(bench, text_string(&text), shapes, inputs, &judgement));
-        if (!worst.message || bench->disagreement || judgement.metrics.abs > worst.metrics.abs)
+        if (!worst.message[0] || bench->disagreement || judgement.metrics.abs > worst.metrics.abs)
             worst = judgement;
     } while (!bench->disagreement && options->perm && renaming_next(&renaming));
 

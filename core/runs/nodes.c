@@ -13,17 +13,18 @@ typedef struct Tally {
 } Tally;
 
 static Status findings_gather(Ctx *cx, NodeFindings *findings) {
-    const Pairing *pairing = &findings->pairing;
-    int outputs = pairing->baseline.plan->output_count;
-    NEED(cx, findings->baseline = CTX_NEW(cx, Finding, (size_t)pairing->baseline.count));
-    NEED(cx, findings->candidate = CTX_NEW(cx, Finding, (size_t)pairing->candidate.count));
+    const Matching *matching = &findings->matching;
+    int outputs = matching->baseline.plan->output_count;
+    NEED(cx, findings->baseline = CTX_NEW(cx, Finding, (size_t)matching->baseline.count));
+    NEED(cx, findings->candidate = CTX_NEW(cx, Finding, (size_t)matching->candidate.count));
     NEED(cx, findings->outputs = CTX_NEW(cx, Finding, (size_t)outputs));
-    for (int k = 0; k < pairing->candidate.count; k++)
-        if (pairing->candidate.vertices[k].partner >= 0)
-            TRY(vertex_differ(pairing, &pairing->candidate.vertices[k], &findings->candidate[k].difference));
+    for (int k = 0; k < matching->candidate.count; k++)
+        if (matching->candidate.vertices[k].partner >= 0)
+            TRY(vertex_differ(matching, &matching->candidate.vertices[k],
+                              &findings->candidate[k].difference));
     for (int k = 0; k < outputs; k++)
-        if (pairing->output_pairs[k] >= 0)
-            TRY(output_differ(pairing, k, &findings->outputs[k].difference));
+        if (matching->output_pairs[k] >= 0)
+            TRY(output_differ(matching, k, &findings->outputs[k].difference));
     return OK;
 }
 
@@ -44,8 +45,8 @@ typedef struct Item {
     Finding *finding;
 } Item;
 
-static Status tally_add(Tally *tally, const Pairing *pairing, Item item, Text *message) {
-    Ctx *cx = pairing->cx;
+static Status tally_add(Tally *tally, const Matching *matching, Item item, Text *message) {
+    Ctx *cx = matching->cx;
     if (++tally->count > MOST_CULPRITS)
         return OK;
     text_add(message, ".");
@@ -59,13 +60,13 @@ static Status tally_add(Tally *tally, const Pairing *pairing, Item item, Text *m
     json_t *culprit =
         json_pack("{s:s, s:s, s:o, s:b, s:o, s:o}", "nature", "logic", "cause", cause_name(item.cause),
                   "message", json_text(message->bytes), "reaches_output", item.reaches_output, "baseline",
-                  nodes_json(&pairing->baseline, item.baseline), "candidate",
-                  nodes_json(&pairing->candidate, item.candidate));
+                  nodes_json(&matching->baseline, item.baseline), "candidate",
+                  nodes_json(&matching->candidate, item.candidate));
     return json_push(json_object_get(tally->run->report.head, "culprits"), culprit, &cx->err);
 }
 
 static Status changed_tally(Tally *tally, const NodeFindings *findings, bool consequent) {
-    const Structure *side = &findings->pairing.candidate;
+    const Structure *side = &findings->matching.candidate;
     for (int k = 0; k < side->count; k++) {
         const Vertex *vertex = &side->vertices[k];
         Finding *finding = &findings->candidate[k];
@@ -75,7 +76,7 @@ static Status changed_tally(Tally *tally, const NodeFindings *findings, bool con
         vertex_describe(side, vertex, &message);
         text_printf(&message, " %s", finding->difference.words);
         Item item = {finding->difference.cause, vertex->partner, k, vertex->reaches_output, finding};
-        TRY(tally_add(tally, &findings->pairing, item, &message));
+        TRY(tally_add(tally, &findings->matching, item, &message));
     }
     return OK;
 }
@@ -90,7 +91,7 @@ static bool vertex_goes_along(const Structure *side, const Vertex *vertex) {
 }
 
 static Status lone_tally(Tally *tally, const NodeFindings *findings, bool of_baseline) {
-    const Structure *side = of_baseline ? &findings->pairing.baseline : &findings->pairing.candidate;
+    const Structure *side = of_baseline ? &findings->matching.baseline : &findings->matching.candidate;
     for (int k = 0; k < side->count; k++) {
         const Vertex *vertex = &side->vertices[k];
         if (vertex->partner >= 0 || vertex_goes_along(side, vertex))
@@ -103,7 +104,7 @@ static Status lone_tally(Tally *tally, const NodeFindings *findings, bool of_bas
                                                     : CAUSE_WIRING;
         Item item = {cause, of_baseline ? k : -1, of_baseline ? -1 : k, vertex->reaches_output,
                      of_baseline ? &findings->baseline[k] : &findings->candidate[k]};
-        TRY(tally_add(tally, &findings->pairing, item, &message));
+        TRY(tally_add(tally, &findings->matching, item, &message));
     }
     return OK;
 }
@@ -113,12 +114,12 @@ static int output_vertex(const Structure *side, int output) {
 }
 
 static Status outputs_tally(Tally *tally, const NodeFindings *findings) {
-    const Pairing *pairing = &findings->pairing;
-    const Plan *baseline = pairing->baseline.plan, *candidate = pairing->candidate.plan;
-    bool *paired = CTX_NEW(pairing->cx, bool, (size_t)candidate->output_count);
-    NEED(pairing->cx, paired);
+    const Matching *matching = &findings->matching;
+    const Plan *baseline = matching->baseline.plan, *candidate = matching->candidate.plan;
+    bool *paired = CTX_NEW(matching->cx, bool, (size_t)candidate->output_count);
+    NEED(matching->cx, paired);
     for (int k = 0; k < baseline->output_count; k++) {
-        int pair = pairing->output_pairs[k];
+        int pair = matching->output_pairs[k];
         Finding *finding = &findings->outputs[k];
         if (pair >= 0)
             paired[pair] = true;
@@ -127,16 +128,16 @@ static Status outputs_tally(Tally *tally, const NodeFindings *findings) {
         LOCAL_TEXT(message);
         text_printf(&message, "Output '%s' %s", baseline->outputs[k].info->name,
                     pair >= 0 ? finding->difference.words : "is only in the baseline");
-        Item item = {CAUSE_WIRING, output_vertex(&pairing->baseline, k),
-                     output_vertex(&pairing->candidate, pair), true, finding};
-        TRY(tally_add(tally, pairing, item, &message));
+        Item item = {CAUSE_WIRING, output_vertex(&matching->baseline, k),
+                     output_vertex(&matching->candidate, pair), true, finding};
+        TRY(tally_add(tally, matching, item, &message));
     }
     for (int k = 0; k < candidate->output_count; k++) {
         if (paired[k])
             continue;
         LOCAL_TEXT(message);
         text_printf(&message, "Output '%s' is only in the candidate", candidate->outputs[k].info->name);
-        TRY(tally_add(tally, pairing, (Item){CAUSE_WIRING, -1, output_vertex(&pairing->candidate, k), true},
+        TRY(tally_add(tally, matching, (Item){CAUSE_WIRING, -1, output_vertex(&matching->candidate, k), true},
                       &message));
     }
     return OK;
@@ -199,7 +200,7 @@ Status run_compare_nodes(Run *run) {
     NodeFindings findings;
     Tally tally = {run};
     run_tell(run, "comparing", 0);
-    TRY(pairing_build(cx, baseline, candidate, inlets.input_pairs, output_pairs, &findings.pairing));
+    TRY(matching_build(cx, baseline, candidate, inlets.input_pairs, output_pairs, &findings.matching));
     TRY(findings_gather(cx, &findings));
     TRY(differences_tally(&tally, &findings));
     TRY(nodes_add_rows(run, &findings));

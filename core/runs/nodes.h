@@ -10,7 +10,7 @@ typedef struct Finding {
 } Finding;
 
 typedef struct NodeFindings {
-    Pairing pairing;
+    Matching matching;
     Finding *baseline, *candidate; /* by vertex; a pair's is the candidate's */
     Finding *outputs;              /* by the baseline's output */
 } NodeFindings;

@@ -103,11 +103,11 @@ static void call_mate(Listing *theirs, Listing *ours, const Step *call) {
         }
 }
 
-static void listings_mate(const Pairing *pairing, Listing *theirs, Listing *ours) {
-    const Plan *plan = pairing->candidate.plan;
-    for (int k = 0; k < pairing->candidate.count; k++) {
-        const Vertex *b = &pairing->candidate.vertices[k];
-        const Vertex *a = b->partner >= 0 ? &pairing->baseline.vertices[b->partner] : NULL;
+static void listings_mate(const Matching *matching, Listing *theirs, Listing *ours) {
+    const Plan *plan = matching->candidate.plan;
+    for (int k = 0; k < matching->candidate.count; k++) {
+        const Vertex *b = &matching->candidate.vertices[k];
+        const Vertex *a = b->partner >= 0 ? &matching->baseline.vertices[b->partner] : NULL;
         if (a && b->step)
             steps_mate(theirs, ours, a->step, b->step);
         else if (a)
@@ -116,9 +116,10 @@ static void listings_mate(const Pairing *pairing, Listing *theirs, Listing *ours
     for (int k = 0; k < plan->step_count; k++)
         if (plan->steps[k].forwards)
             call_mate(theirs, ours, &plan->steps[k]);
-    for (int k = 0; k < pairing->baseline.plan->output_count; k++)
-        if (pairing->output_pairs[k] >= 0)
-            sides_mate(theirs, ours, theirs->first_output + k, ours->first_output + pairing->output_pairs[k]);
+    for (int k = 0; k < matching->baseline.plan->output_count; k++)
+        if (matching->output_pairs[k] >= 0)
+            sides_mate(theirs, ours, theirs->first_output + k,
+                       ours->first_output + matching->output_pairs[k]);
 }
 
 /* The vertex that a row stands for: -1 for results, outputs and calls. */
@@ -136,9 +137,9 @@ static bool sides_contradict(const Side *a, const Side *b) {
 }
 
 static const Finding *row_finding(const NodeFindings *findings, const Row *row) {
-    const Pairing *pairing = &findings->pairing;
-    int a = side_vertex(&pairing->baseline, row->baseline),
-        b = side_vertex(&pairing->candidate, row->candidate);
+    const Matching *matching = &findings->matching;
+    int a = side_vertex(&matching->baseline, row->baseline),
+        b = side_vertex(&matching->candidate, row->candidate);
     if (b >= 0)
         return &findings->candidate[b];
     return a >= 0 ? &findings->baseline[a] : NULL;
@@ -199,10 +200,10 @@ static Status rows_align(Run *run, const NodeFindings *findings, const Listing *
 
 Status nodes_add_rows(Run *run, const NodeFindings *findings) {
     Listing theirs, ours;
-    TRY(listing_make(run->cx, &findings->pairing.baseline, &theirs));
-    TRY(listing_make(run->cx, &findings->pairing.candidate, &ours));
+    TRY(listing_make(run->cx, &findings->matching.baseline, &theirs));
+    TRY(listing_make(run->cx, &findings->matching.candidate, &ours));
     if (run->options->align == ALIGN_SEQUENCE)
         return rows_align(run, findings, &theirs, &ours);
-    listings_mate(&findings->pairing, &theirs, &ours);
+    listings_mate(&findings->matching, &theirs, &ours);
     return rows_merge(run, findings, &theirs, &ours);
 }

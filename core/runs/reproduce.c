@@ -19,6 +19,8 @@ static void files_free(Files *files) {
 
 static Status encode_files(Ctx *cx, const Reproducer *reproducer, Files *files) {
     CLEANUP(zip_close) ZipWriter *npz = NULL;
+    if (!reproducer->baseline)
+        return UNSUPPORTED(cx, "this culprit is no region that both models compute");
     const Graph *graph = &reproducer->baseline->graph;
     TRY(model_encode(cx, reproducer->baseline, &files->contents[0]));
     TRY(model_encode(cx, reproducer->candidate, &files->contents[1]));

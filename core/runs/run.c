@@ -2,7 +2,7 @@
 
 #include "eval/store.h"
 #include "formats/write.h"
-#include "inputs/samples.h"
+#include "workload/workload.h"
 
 static Status find_result(Ctx *cx, const Plan *plan, const Options *options, int *slot) {
     const char *path = options->result_path ? options->result_path : "";
@@ -24,6 +24,9 @@ static Status save_result(Run *run, const Plan *plan, Value *const *inputs) {
     TRY(store_get(store, slot, &value));
     if (value->kind != VALUE_TENSOR)
         return UNSUPPORTED(cx, "'%s' is not a tensor, so it has no .npy form", run->options->result);
+    const Side *side = side_of_value(cx, plan, slot, value);
+    NEED(cx, side);
+    TRY(json_put(run->report.head, "result", side_json(cx, side), &cx->err));
     TRY(npy_encode(cx, value, &file));
     return file_write(run->options->save, file.bytes, file.length, &cx->err);
 }
@@ -32,19 +35,18 @@ static Status save_result(Run *run, const Plan *plan, Value *const *inputs) {
 static Status run_result(Run *run) {
     const Options *options = run->options;
     const Plan *baseline = NULL, *candidate;
-    Samples samples;
+    LOCAL_WORKLOAD(workload);
+    Sample sample;
 
     if (options->against != AGAINST_NOTHING && options->side == SIDE_CANDIDATE)
         return UNSUPPORTED(run->cx, "onnxruntime's results are not recomputed; the baseline side has ours");
-    if (options->kind == RUN_COMPARE)
+    if (run_kind_has_pair(options->kind))
         TRY(run_load(run, "baseline", options->baseline, 0, &baseline));
     TRY(run_load(run, baseline ? "candidate" : "model", baseline ? options->candidate : options->model, 0,
                  &candidate));
-    TRY(samples_prepare(run, baseline, candidate, &samples));
-    if (options->sample >= samples.count)
-        return INVALID(run->cx, "there are only %d samples", samples.count);
-    const Sample *sample = &samples.items[options->sample];
-    Value *const *inputs[] = {sample->baseline, sample->candidate};
+    TRY(workload_open(&workload, run, baseline, candidate));
+    TRY(workload_read(&workload, (int)options->sample, &sample));
+    Value *const *inputs[] = {sample.baseline, sample.candidate};
     Unrolled unrolled[2];
     TRY(baseline ? plan_unroll_pair(run->cx, (const Plan *[]){baseline, candidate}, inputs, unrolled)
                  : plan_unroll(run->cx, candidate, inputs[1], &unrolled[1]));
@@ -66,6 +68,8 @@ static Status run_kind(Run *run) {
         return options->mode == MODE_NODES ? run_compare_nodes(run) : run_compare(run);
     case RUN_CHECK:
         return options->against == AGAINST_NOTHING ? run_check(run) : run_against(run);
+    case RUN_FIX:
+        return run_fix(run);
     case RUN_TRACE:
         return run_trace(run);
     default:

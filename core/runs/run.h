@@ -14,6 +14,7 @@ int run_exit_status(const Run *run);
 /* For the kinds of run. Each fills the report and concludes it. */
 MUST_USE Status run_compare(Run *run);
 MUST_USE Status run_compare_nodes(Run *run);
+MUST_USE Status run_fix(Run *run);
 MUST_USE Status run_check(Run *run);
 MUST_USE Status run_against(Run *run);
 MUST_USE Status run_trace(Run *run);

@@ -44,9 +44,11 @@ Status run_trace(Run *run) {
     Ctx *cx = run->cx;
     const Options *options = run->options;
     const Plan *plan;
-    Samples samples;
+    CLEANUP(samples_close) Samples samples = {0};
+    Sample sample;
     TRY(run_load(run, "model", options->model, 0, &plan));
-    TRY(samples_prepare(run, NULL, plan, &samples));
+    TRY(samples_open(&samples, run, NULL, plan));
+    TRY(samples_read(&samples, 0, &sample));
     if (samples.count > 1)
         TRY(report_warn(&run->report, &cx->err,
                         "A trace runs one sample, so only the first of the %d was used.", samples.count));
@@ -55,7 +57,7 @@ Status run_trace(Run *run) {
     CLEANUP(trace_close) Trace trace = {"model", options->nested, options->save ? save_side : NULL, &saver};
     if (options->save)
         TRY(zip_open(options->save, NULL, &saver.zip, &cx->err));
-    Status status = trace_model(run, plan, samples.items[0].candidate, &trace);
+    Status status = trace_model(run, plan, sample.candidate, &trace);
     TRY(trace_report_rows(run, &trace));
     TRY(status);
     if (options->save)

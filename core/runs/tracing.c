@@ -43,7 +43,7 @@ static Status trace_steps(Run *run, const Plan *plan, Value *const *inputs, Trac
     }
     for (int k = 0; k < plan->output_count; k++) {
         int slot = plan->outputs[k].slot;
-        NEED(cx, trace->outputs[k] = ctx_keep(cx, stepper_value(&stepper, slot)));
+        NEED(cx, trace->outputs[k] = ctx_hold(cx, value_retain(stepper_value(&stepper, slot))));
         TRY(trace_add(cx, trace, side_of_output(cx, plan, k, by_slot[slot]), trace->outputs[k]));
     }
     return OK;

@@ -12,7 +12,7 @@ typedef struct Trace {
 
     /* Initializers, inputs, results and outputs, in order; after a failure, those so far. */
     SideVec sides;
-    Value **outputs;  /* last as long as the run */
+    Value **outputs;  /* belong to the current scope */
     const Plan *plan; /* whose slots the sides name: unrolled, if nested */
 } Trace;
 

@@ -19,12 +19,6 @@ typedef struct Branch {
     const char *attribute, *path; /* the path is the node's, without iterations */
 } Branch;
 
-Status untested_note(Run *run, const Unrolled *unrolled, Table *bodies_run) {
-    for (int k = 0; k < unrolled->bodies_run_count; k++)
-        TRY(body_note_run(bodies_run, unrolled->bodies_run[k], &run->cx->err));
-    return OK;
-}
-
 static Status branch_report(Survey *survey, const char *side, Branch branch, const char *difference) {
     Ctx *cx = survey->run->cx;
     LOCAL_TEXT(words);
@@ -72,44 +66,44 @@ static Status lone_survey(Survey *survey, const char *side, Branch branch) {
 }
 
 /* A changed initializer that only this branch reads is as untested as the branch. */
-static Status outer_weight_differ(const Pairing *pairing, const Vertex *vertex, const Plan *body,
+static Status outer_weight_differ(const Matching *matching, const Vertex *vertex, const Plan *body,
                                   const char **words) {
     const Step *step = vertex->step;
     for (int k = 1; k <= step_outer_count(step) && !*words; k++) {
         const Slot *inside = &body->slots[body->inputs[body->input_count - k]];
         int producer = vertex->inputs[step->input_count - k].vertex;
-        const Vertex *outer = producer >= 0 ? &pairing->candidate.vertices[producer] : NULL;
+        const Vertex *outer = producer >= 0 ? &matching->candidate.vertices[producer] : NULL;
         Difference difference = {0};
         if (outer && (inside->reader_count || inside->is_output) && outer->partner >= 0 &&
-            vertex_constant(&pairing->candidate, outer))
-            TRY(vertex_differ(pairing, outer, &difference));
+            vertex_constant(&matching->candidate, outer))
+            TRY(vertex_differ(matching, outer, &difference));
         if (difference.cause)
-            NEED(pairing->cx, *words = ctx_printf(pairing->cx, "the constant '%s' that it reads %s",
-                                                  inside->name, difference.words));
+            NEED(matching->cx, *words = ctx_printf(matching->cx, "the constant '%s' that it reads %s",
+                                                   inside->name, difference.words));
     }
     return OK;
 }
 
-static Status pairing_survey(Survey *survey, const Pairing *pairing, const char *their_path,
-                             const char *our_path);
+static Status matching_survey(Survey *survey, const Matching *matching, const char *their_path,
+                              const char *our_path);
 
-static Status paired_survey(Survey *survey, const Pairing *pairing, const Vertex *vertex, Branch theirs,
+static Status paired_survey(Survey *survey, const Matching *matching, const Vertex *vertex, Branch theirs,
                             Branch ours) {
-    Ctx *cx = pairing->cx;
+    Ctx *cx = matching->cx;
     CTX_SCOPE(cx);
     NEED(cx, theirs.path && ours.path);
     const Plan *body = step_body(ours.step, ours.attribute);
     bool they_ran = body_has_run(survey->bodies_run, step_body(theirs.step, theirs.attribute));
     bool we_ran = body_has_run(survey->bodies_run, body);
     if (they_ran && we_ran) {
-        Pairing inner;
+        Matching inner;
         bool found;
-        TRY(pairing_enter(pairing, vertex, ours.attribute, &inner, &found));
-        return pairing_survey(survey, &inner, branch_path(cx, theirs), branch_path(cx, ours));
+        TRY(matching_enter(matching, vertex, ours.attribute, &inner, &found));
+        return matching_survey(survey, &inner, branch_path(cx, theirs), branch_path(cx, ours));
     }
     Difference difference;
-    TRY(body_differ(pairing, vertex, ours.attribute, &difference));
-    TRY(outer_weight_differ(pairing, vertex, body, &difference.words));
+    TRY(body_differ(matching, vertex, ours.attribute, &difference));
+    TRY(outer_weight_differ(matching, vertex, body, &difference.words));
     if (!they_ran && !we_ran)
         return branch_report(survey, "both", ours, difference.words);
     TRY(branch_report(survey, we_ran ? "baseline" : "candidate", we_ran ? theirs : ours, difference.words));
@@ -122,17 +116,17 @@ static const Step *partner_with(const Structure *other, const Vertex *vertex, co
     return step && step_body(step, attribute) ? step : NULL;
 }
 
-static Status pairing_survey(Survey *survey, const Pairing *pairing, const char *their_path,
-                             const char *our_path) {
-    Ctx *cx = pairing->cx;
-    const Structure *baseline = &pairing->baseline, *candidate = &pairing->candidate;
+static Status matching_survey(Survey *survey, const Matching *matching, const char *their_path,
+                              const char *our_path) {
+    Ctx *cx = matching->cx;
+    const Structure *baseline = &matching->baseline, *candidate = &matching->candidate;
     for (const Vertex *vertex = candidate->vertices; vertex < candidate->vertices + candidate->count;
          vertex++)
         for (int k = 0; vertex->step && k < vertex->step->body_count; k++) {
             Branch ours = {vertex->step, step_body_name(vertex->step, k),
                            path_join(cx, our_path, vertex->step->path)};
             const Step *step = partner_with(baseline, vertex, ours.attribute);
-            TRY(step ? paired_survey(survey, pairing, vertex,
+            TRY(step ? paired_survey(survey, matching, vertex,
                                      (Branch){step, ours.attribute, path_join(cx, their_path, step->path)},
                                      ours)
                      : lone_survey(survey, "candidate", ours));
@@ -163,9 +157,9 @@ Status untested_report(Run *run, const Plan *baseline, const Plan *candidate, co
     if (plan_fully_ran(baseline, bodies_run) && plan_fully_ran(candidate, bodies_run))
         return OK;
     Survey survey = {run, bodies_run, json_object_get(run->report.head, "untested")};
-    Pairing pairing;
-    TRY(pairing_build(cx, baseline, candidate, input_pairs, output_pairs, &pairing));
-    TRY(pairing_survey(&survey, &pairing, "", ""));
+    Matching matching;
+    TRY(matching_build(cx, baseline, candidate, input_pairs, output_pairs, &matching));
+    TRY(matching_survey(&survey, &matching, "", ""));
     if (survey.others > 1)
         return report_warn(&run->report, &cx->err, "%s That and %zu more are listed under \"untested\".",
                            survey.first_other, survey.others - 1);

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "formats/archive.h"
 #include "model/codec.h"
+#include "setup/defaults.h"
 
 static const char *path_folder(Ctx *cx, const char *path) {
     char *copy = ctx_string(cx, path, strlen(path));
@@ -103,6 +104,9 @@ static Status model_load(Run *run, const char *role, const char *path, unsigned 
     TRY(archive_recognise(bytes) ? archive_decode(cx, bytes, data_optional, &model)
                                  : file_decode(cx, path, bytes, data_optional, &model));
     TRY(model_record(run, role, path, bytes.size, model));
+    const Options *options = run->options;
+    TRY(defaults_override(
+        run, strcmp(role, "baseline") == 0 ? &options->baseline_inputs : &options->candidate_inputs, &model));
     TRY(plan_build(cx, model, plan_flags, plan));
     /* Tolerances go by the baseline's names. With references, they are checked once those are read. */
     if (strcmp(role, "candidate") != 0 && !run->options->references.count)

@@ -1,5 +1,7 @@
 core_sources += files(
+  'defaults.c',
   'load.c',
   'option_table.c',
   'options.c',
+  'requirement.c',
 )

@@ -1,11 +1,11 @@
 #include "setup/options.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/parse.h"
 #include "base/text.h"
+#include "setup/requirement.h"
 
 _Static_assert(sizeof(Mode) == sizeof(int), "a choice is stored as an int");
 
@@ -33,86 +33,6 @@ const char *option_choice(const char *name, int choice) {
     return option_find(name)->choices[choice];
 }
 
-/* Reads a finite decimal number. Returns where it ends, or NULL. */
-static const char *number_scan(const char *text, double *number) {
-    char *end;
-    *number = strtod(text, &end);
-    size_t length = (size_t)(end - text);
-    return length && strspn(text, "0123456789+-.eE") >= length && isfinite(*number) ? end : NULL;
-}
-
-Status size_parse(const char *text, int64_t *bytes, Error *err) {
-    static const char units[] = "KMGT";
-    double size;
-    const char *rest = number_scan(text, &size);
-    const char *unit = rest && *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
-    if (unit) {
-        size = ldexp(size, 10 * (int)(unit - units + 1));
-        rest += strcasecmp(rest + 1, "iB") == 0 ? 2 : 1;
-    }
-    /* A fraction of a byte would round to 0, which means no limit. */
-    if (!rest || (*rest && strcasecmp(rest, "B") != 0) || (size != 0 && size < 1) || size >= 0x1p62)
-        return FAIL(err, ERR_INVALID, "'%s' is not a size; write bytes, or as 512M or 2G", text);
-    *bytes = (int64_t)size;
-    return OK;
-}
-
-static int choice_find(const char *const *choices, const char *text) {
-    for (int i = 0; choices[i]; i++)
-        if (strcasecmp(choices[i], text) == 0)
-            return i;
-    return -1;
-}
-
-static Status flag_parse(const char *text, bool *flag, Error *err) {
-    static const char *const words[] = {"false", "true", "0", "1", "no", "yes", "off", "on", NULL};
-    int found = *text ? choice_find(words, text) : 1;
-    if (found < 0)
-        return FAIL(err, ERR_INVALID, "'%s' is neither true nor false", text);
-    *flag = found % 2;
-    return OK;
-}
-
-static Status choice_parse(const OptionSpec *spec, const char *text, void *field, Error *err) {
-    int found = choice_find(spec->choices, text);
-    if (found >= 0) {
-        memcpy(field, &found, sizeof found);
-        return OK;
-    }
-    LOCAL_TEXT(list);
-    for (int i = 0; spec->choices[i]; i++)
-        text_printf(&list, "%s%s", i ? ", " : "", spec->choices[i]);
-    return FAIL(err, ERR_INVALID, "'%s' is not one of %s", text, text_string(&list));
-}
-
-static Status range_check(const OptionSpec *spec, const char *text, double number, Error *err) {
-    if (number < spec->lowest)
-        return FAIL(err, ERR_INVALID, "%s is below the least value, %.16g", text, spec->lowest);
-    if (number > spec->highest)
-        return FAIL(err, ERR_INVALID, "%s is above the greatest value, %.16g", text, spec->highest);
-    return OK;
-}
-
-static Status int_parse(const OptionSpec *spec, const char *text, int64_t *field, Error *err) {
-    char *end;
-    long long number = strtoll(text, &end, 10); /* saturates, which the range then refuses */
-    if (end == text || *end)
-        return FAIL(err, ERR_INVALID, "'%s' is not a whole number", text);
-    TRY(range_check(spec, text, (double)number, err));
-    *field = number;
-    return OK;
-}
-
-static Status number_parse(const OptionSpec *spec, const char *text, double *field, Error *err) {
-    double number;
-    const char *end = number_scan(text, &number);
-    if (!end || *end)
-        return FAIL(err, ERR_INVALID, "'%s' is not a finite number; write it as 0.001 or 1e-3", text);
-    TRY(range_check(spec, text, number, err));
-    *field = number;
-    return OK;
-}
-
 static bool option_is_list(const OptionSpec *spec) {
     return spec->type == OPTION_TEXTS || spec->type == OPTION_FILES;
 }
@@ -134,15 +54,19 @@ static Status option_store(Options *options, const OptionSpec *spec, const char 
     void *field = (char *)options + spec->offset;
     switch (spec->type) {
     case OPTION_FLAG:
-        return flag_parse(text, field, err);
+        return flag_parse(*text ? text : "true", field, err);
     case OPTION_INT:
-        return int_parse(spec, text, field, err);
+        return integer_parse(text, (int64_t)spec->lowest, (int64_t)spec->highest, field, err);
     case OPTION_SIZE:
         return size_parse(text, field, err);
     case OPTION_NUMBER:
-        return number_parse(spec, text, field, err);
+        if (spec->may_be_auto && strcmp(text, "auto") == 0) {
+            *(double *)field = NAN;
+            return OK;
+        }
+        return number_parse(text, spec->lowest, spec->highest, field, err);
     case OPTION_CHOICE:
-        return choice_parse(spec, text, field, err);
+        return choice_parse(text, spec->choices, field, err);
     default:
         return text_store(options, spec, text, field, err);
     }
@@ -217,6 +141,7 @@ static bool tolerance_parse(const char *text, Tolerance *tolerance) {
         if (!at || *figures[i] < 0)
             return false;
     }
+    tolerance->scaled = false;
     return !*at && tolerance->mismatch_share <= 1;
 }
 
@@ -226,7 +151,9 @@ bool setting_names(const char *setting, const char *name) {
 }
 
 Tolerance options_tolerance(const Options *options, const char *output) {
-    Tolerance tolerance = {options->atol, options->rtol, options->mismatch_share, options->post_processing};
+    bool scaled = isnan(options->atol);
+    Tolerance tolerance = {scaled ? SCALED_ATOL : options->atol, options->rtol, options->mismatch_share,
+                           options->post_processing, scaled};
     VEC_EACH (text, &options->tolerance) {
         Tolerance own = tolerance;
         if (setting_names(*text, output) && tolerance_parse(*text, &own))
@@ -252,7 +179,7 @@ Status options_check_tolerances(const Options *options, const Plan *plan, const 
 }
 
 static Status check_files(const Options *options, Error *err) {
-    if (options->kind == RUN_COMPARE && (!options->baseline || !options->candidate))
+    if (run_kind_has_pair(options->kind) && (!options->baseline || !options->candidate))
         return FAIL(err, ERR_INVALID, "'%s' is missing: a comparison needs a baseline and a candidate model",
                     options->baseline ? "candidate" : "baseline");
     if ((options->kind == RUN_CHECK || options->kind == RUN_TRACE) && !options->model)
@@ -273,18 +200,39 @@ static Status check_companions(const Options *options, Error *err) {
         {options->save && !options->result && options->kind != RUN_TRACE, "save",
          "'result', except in a trace"},
         {options->result_path && !options->result, "result-path", "'result'"},
-        {options->side == SIDE_BASELINE && options->kind != RUN_COMPARE &&
+        {options->side == SIDE_BASELINE && !run_kind_has_pair(options->kind) &&
              options->against == AGAINST_NOTHING,
          "side", "a comparison, or 'against', to be baseline"},
         {options->export_only && !options->export, "export-only", "'export'"},
         {options->culprit >= 0 && !options->reproducer, "culprit", "'reproducer'"},
         {options->reproducer && options->mode == MODE_NODES, "reproducer", "the mode execute"},
+        {options->require.count && options->mode == MODE_NODES, "require", "the mode execute"},
+        {options->batch && !options->inputs.count && !options->baseline_inputs.count &&
+             !options->candidate_inputs.count,
+         "batch", "'inputs' to cut; 'dim' sets the sizes of generated ones"},
+        {options->min_score > 0 && !options->boxes, "min-score", "'boxes'"},
+        {options->generate && options->mode == MODE_NODES, "generate", "the mode execute"},
         {options->best_only && !options->references.count, "best-only", "'references'"},
     };
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].lacking)
             return FAIL(err, ERR_INVALID, "option '%s' needs %s", rules[i].option, rules[i].needs);
     return OK;
+}
+
+static Status check_requirement(const Options *options, const char *text, Error *err) {
+    Requirement requirement;
+    TRY(requirement_parse(text, &requirement, err));
+    const char *lacking[METRIC_COUNT] = {[METRIC_ACCURACY_DROP] = options->labels.count ? NULL : "labels",
+                                         [METRIC_BOXES] = options->boxes ? NULL : "boxes",
+                                         [METRIC_SAME_TOKENS] = options->generate ? NULL : "generate"};
+    const char *needs = lacking[requirement.metric];
+    if (!needs && requirement.metric == METRIC_SAME_TOKENS &&
+        (requirement.output_length || requirement.bound > (double)options->generate))
+        return FAIL(err, ERR_INVALID,
+                    "option 'require': write '%s' as same_tokens=N, with N up to the %lld that are generated",
+                    text, (long long)options->generate);
+    return needs ? FAIL(err, ERR_INVALID, "option 'require': '%s' needs the option '%s'", text, needs) : OK;
 }
 
 Status options_check(const Options *options, Error *err) {
@@ -296,6 +244,8 @@ Status options_check(const Options *options, Error *err) {
                         "option 'tolerance': '%s' is not OUTPUT=ATOL[,RTOL[,SHARE]] with no negative figure "
                         "and a share of at most 1",
                         *text);
+    VEC_EACH (text, &options->require)
+        TRY(check_requirement(options, *text, err));
     VEC_EACH (path, &options->report)
         TRY(format_of_file(*path, &(Format){0}, err));
     return OK;

@@ -7,7 +7,7 @@
 
 /* A difference being written. It may have several clauses, and takes its cause from the first. */
 typedef struct Account {
-    const Pairing *pairing;
+    const Matching *matching;
     Text text;
     Cause cause;
     bool substantial;
@@ -25,7 +25,7 @@ static Text *clause_start(Account *account, Cause cause, bool consequent) {
 }
 
 static Status account_finish(const Account *account, Difference *difference) {
-    Ctx *cx = account->pairing->cx;
+    Ctx *cx = account->matching->cx;
     *difference = (Difference){account->cause, .consequent = !account->substantial};
     TRY(text_status(&account->text, &cx->err));
     if (account->cause)
@@ -100,9 +100,9 @@ static void slots_differ(Account *account, const Slot *a, const Slot *b) {
     if (!a->constant && !types_agree(a->type, b->type)) {
         Text *text = clause_start(account, CAUSE_WIRING, false);
         text_add(text, "is declared as ");
-        type_describe(account->pairing->cx, b->type, text);
+        type_describe(account->matching->cx, b->type, text);
         text_add(text, ", the baseline's as ");
-        type_describe(account->pairing->cx, a->type, text);
+        type_describe(account->matching->cx, a->type, text);
     }
 }
 
@@ -134,28 +134,28 @@ static bool source_lacks_partner(const Structure *structure, Source source) {
 }
 
 static void wiring_describe(Account *account, Source a, Source b, const char *verb) {
-    const Pairing *pairing = account->pairing;
+    const Matching *matching = account->matching;
     bool consequent =
-        source_lacks_partner(&pairing->baseline, a) || source_lacks_partner(&pairing->candidate, b);
+        source_lacks_partner(&matching->baseline, a) || source_lacks_partner(&matching->candidate, b);
     Text *text = clause_start(account, CAUSE_WIRING, consequent);
     text_printf(text, "%s ", verb);
-    source_describe(&pairing->candidate, b, text);
+    source_describe(&matching->candidate, b, text);
     text_add(text, ", the baseline ");
-    source_describe(&pairing->baseline, a, text);
+    source_describe(&matching->baseline, a, text);
 }
 
 static void wiring_differ(Account *account, const Vertex *a, const Vertex *b) {
     enum { MOST_NAMED = 4 };
-    const Pairing *pairing = account->pairing;
+    const Matching *matching = account->matching;
     if (a->traits[TRAIT_UPSTREAM] == b->traits[TRAIT_UPSTREAM])
         return;
     int swap = (step_flags(b->step) & OP_COMMUTES) && a->input_count == 2 && b->input_count == 2 &&
-               !sources_correspond(pairing, a->inputs[0], b->inputs[0]) &&
-               !sources_correspond(pairing, a->inputs[1], b->inputs[1]) &&
-               (sources_correspond(pairing, a->inputs[1], b->inputs[0]) ||
-                sources_correspond(pairing, a->inputs[0], b->inputs[1]));
+               !sources_correspond(matching, a->inputs[0], b->inputs[0]) &&
+               !sources_correspond(matching, a->inputs[1], b->inputs[1]) &&
+               (sources_correspond(matching, a->inputs[1], b->inputs[0]) ||
+                sources_correspond(matching, a->inputs[0], b->inputs[1]));
     for (int k = 0, named = 0; k < MAX(a->input_count, b->input_count) && named < MOST_NAMED; k++) {
-        if (sources_correspond(pairing, input_at(a, k ^ swap), input_at(b, k)))
+        if (sources_correspond(matching, input_at(a, k ^ swap), input_at(b, k)))
             continue;
         char verb[40];
         (void)snprintf(verb, sizeof verb, "takes as input %d", k);
@@ -191,7 +191,7 @@ static Status steps_differ(Account *account, const Vertex *theirs, const Vertex 
     wiring_differ(account, theirs, ours);
     for (int k = 0; k < b->body_count; k++) {
         Difference inner;
-        TRY(body_differ(account->pairing, ours, step_body_name(b, k), &inner));
+        TRY(body_differ(account->matching, ours, step_body_name(b, k), &inner));
         if (inner.cause)
             text_printf(clause_start(account, inner.cause, false), "differs in its %s: %s",
                         step_body_name(b, k), inner.words);
@@ -199,23 +199,23 @@ static Status steps_differ(Account *account, const Vertex *theirs, const Vertex 
     return OK;
 }
 
-Status vertex_differ(const Pairing *pairing, const Vertex *candidate, Difference *difference) {
-    CLEANUP(account_close) Account account = {pairing};
-    const Vertex *baseline = &pairing->baseline.vertices[candidate->partner];
+Status vertex_differ(const Matching *matching, const Vertex *candidate, Difference *difference) {
+    CLEANUP(account_close) Account account = {matching};
+    const Vertex *baseline = &matching->baseline.vertices[candidate->partner];
     if (candidate->step)
         TRY(steps_differ(&account, baseline, candidate));
     else
-        slots_differ(&account, &pairing->baseline.plan->slots[baseline->slot],
-                     &pairing->candidate.plan->slots[candidate->slot]);
+        slots_differ(&account, &matching->baseline.plan->slots[baseline->slot],
+                     &matching->candidate.plan->slots[candidate->slot]);
     return account_finish(&account, difference);
 }
 
-Status output_differ(const Pairing *pairing, int index, Difference *difference) {
-    CLEANUP(account_close) Account account = {pairing};
-    const Structure *baseline = &pairing->baseline, *candidate = &pairing->candidate;
+Status output_differ(const Matching *matching, int index, Difference *difference) {
+    CLEANUP(account_close) Account account = {matching};
+    const Structure *baseline = &matching->baseline, *candidate = &matching->candidate;
     Source a = baseline->sources[baseline->plan->outputs[index].slot];
-    Source b = candidate->sources[candidate->plan->outputs[pairing->output_pairs[index]].slot];
-    if (!sources_correspond(pairing, a, b))
+    Source b = candidate->sources[candidate->plan->outputs[matching->output_pairs[index]].slot];
+    if (!sources_correspond(matching, a, b))
         wiring_describe(&account, a, b, "gives");
     return account_finish(&account, difference);
 }
@@ -238,19 +238,19 @@ static void lone_vertex_find(Account *account, const Structure *side, const char
 
 /* Prefers a vertex that has changed to one without a partner, and that to the rewiring that it brings. */
 static Status changed_vertex_find(Account *account) {
-    const Structure *side = &account->pairing->candidate;
+    const Structure *side = &account->matching->candidate;
     const Vertex *changed = NULL;
     Difference best = {.consequent = true};
     for (int k = 0; k < side->count && best.consequent; k++) {
         Difference found = {0};
         if (side->vertices[k].partner >= 0 && vertex_counts(side, &side->vertices[k]))
-            TRY(vertex_differ(account->pairing, &side->vertices[k], &found));
+            TRY(vertex_differ(account->matching, &side->vertices[k], &found));
         if (found.cause && (!changed || !found.consequent))
             best = found, changed = &side->vertices[k];
     }
     if (best.consequent) {
         lone_vertex_find(account, side, "candidate");
-        lone_vertex_find(account, &account->pairing->baseline, "baseline");
+        lone_vertex_find(account, &account->matching->baseline, "baseline");
     }
     if (changed && !account->cause) {
         vertex_describe(side, changed, clause_start(account, best.cause, false));
@@ -260,34 +260,34 @@ static Status changed_vertex_find(Account *account) {
 }
 
 static Status changed_output_find(Account *account) {
-    int theirs = account->pairing->baseline.plan->output_count,
-        ours = account->pairing->candidate.plan->output_count;
+    int theirs = account->matching->baseline.plan->output_count,
+        ours = account->matching->candidate.plan->output_count;
     if (!account->cause && theirs != ours)
         text_printf(clause_start(account, CAUSE_WIRING, false), "it has %d outputs, the baseline's %d", ours,
                     theirs);
     for (int k = 0; k < theirs && !account->cause; k++) {
         Difference found;
-        TRY(output_differ(account->pairing, k, &found));
+        TRY(output_differ(account->matching, k, &found));
         if (found.cause)
             text_printf(clause_start(account, found.cause, false), "output %d %s", k, found.words);
     }
     return OK;
 }
 
-static Status pairing_differ(const Pairing *pairing, Difference *difference) {
-    CLEANUP(account_close) Account account = {pairing};
+static Status pairing_differ(const Matching *matching, Difference *difference) {
+    CLEANUP(account_close) Account account = {matching};
     TRY(changed_vertex_find(&account));
     TRY(changed_output_find(&account));
     return account_finish(&account, difference);
 }
 
-Status body_differ(const Pairing *outer, const Vertex *candidate, const char *attribute,
+Status body_differ(const Matching *outer, const Vertex *candidate, const char *attribute,
                    Difference *difference) {
     CTX_SCOPE(outer->cx);
-    Pairing inner;
+    Matching inner;
     bool found;
     *difference = (Difference){0};
-    TRY(pairing_enter(outer, candidate, attribute, &inner, &found));
+    TRY(matching_enter(outer, candidate, attribute, &inner, &found));
     return found ? pairing_differ(&inner, difference) : OK; /* else the attribute itself differs */
 }
 
@@ -312,13 +312,13 @@ Status step_body_differ(Ctx *cx, const Step *baseline, const Step *candidate, co
     *difference = (Difference){0};
     if (!a || !b)
         return OK;
-    Pairing pairing;
+    Matching matching;
     int *input_pairs = pairs_by_position(cx, b->input_count, a->input_count);
     int *output_pairs = pairs_by_position(cx, a->output_count, b->output_count);
     NEED(cx, input_pairs && output_pairs);
     if (a->input_count - step_outer_count(baseline) == b->input_count - step_outer_count(candidate))
         TRY(outers_pair_by_name(cx, a, step_outer_count(baseline), b, step_outer_count(candidate),
                                 input_pairs));
-    TRY(pairing_build(cx, a, b, input_pairs, output_pairs, &pairing));
-    return pairing_differ(&pairing, difference);
+    TRY(matching_build(cx, a, b, input_pairs, output_pairs, &matching));
+    return pairing_differ(&matching, difference);
 }

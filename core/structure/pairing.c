@@ -6,22 +6,24 @@
 enum { MOST_SWEEPS = 16 };
 
 /* A key of 0 keeps a vertex out of a round. */
-typedef uint64_t (*KeyFunction)(const Pairing *pairing, const Structure *side, const Vertex *vertex,
+typedef uint64_t (*KeyFunction)(const Matching *matching, const Structure *side, const Vertex *vertex,
                                 Trait trait);
 
-static uint64_t key_trait(const Pairing *pairing, const Structure *side, const Vertex *vertex, Trait trait) {
-    (void)pairing, (void)side;
+static uint64_t key_trait(const Matching *matching, const Structure *side, const Vertex *vertex,
+                          Trait trait) {
+    (void)matching, (void)side;
     return vertex->traits[trait];
 }
 
-static uint64_t key_trait_and_uses(const Pairing *pairing, const Structure *side, const Vertex *vertex,
+static uint64_t key_trait_and_uses(const Matching *matching, const Structure *side, const Vertex *vertex,
                                    Trait trait) {
-    (void)pairing, (void)side;
+    (void)matching, (void)side;
     return hash_mix(vertex->traits[trait], vertex->traits[TRAIT_USES]);
 }
 
 /* The computed values that the vertex reads, by the baseline's numbers. TRAIT_COUNT allows any operator. */
-static uint64_t key_inputs(const Pairing *pairing, const Structure *side, const Vertex *vertex, Trait trait) {
+static uint64_t key_inputs(const Matching *matching, const Structure *side, const Vertex *vertex,
+                           Trait trait) {
     uint64_t sum = 0;
     for (int k = 0; k < vertex->input_count; k++) {
         Source source = vertex->inputs[k];
@@ -30,15 +32,15 @@ static uint64_t key_inputs(const Pairing *pairing, const Structure *side, const 
             continue;
         if (producer->partner < 0)
             return 0;
-        int number = side == &pairing->baseline ? source.vertex : producer->partner;
+        int number = side == &matching->baseline ? source.vertex : producer->partner;
         sum += hash_mix((uint64_t)number + 1, (uint64_t)source.output);
     }
     return sum && trait != TRAIT_COUNT ? hash_mix(sum, vertex->traits[trait]) : sum;
 }
 
-static void pair_up(const Pairing *pairing, int baseline, int candidate) {
-    pairing->baseline.vertices[baseline].partner = candidate;
-    pairing->candidate.vertices[candidate].partner = baseline;
+static void pair_up(const Matching *matching, int baseline, int candidate) {
+    matching->baseline.vertices[baseline].partner = candidate;
+    matching->candidate.vertices[candidate].partner = baseline;
 }
 
 static bool vertex_is_free(const Structure *side, int index) {
@@ -47,14 +49,14 @@ static bool vertex_is_free(const Structure *side, int index) {
 }
 
 /* Lists the free vertices by key: `first` has the earliest plus 1, and `next` the one after each, or -1. */
-static Status keys_index(const Pairing *pairing, const Structure *side, KeyFunction key_of, Trait trait,
+static Status keys_index(const Matching *matching, const Structure *side, KeyFunction key_of, Trait trait,
                          Table *first, int *next) {
     for (int k = side->count - 1; k >= 0; k--) {
-        uint64_t key = vertex_is_free(side, k) ? key_of(pairing, side, &side->vertices[k], trait) : 0;
+        uint64_t key = vertex_is_free(side, k) ? key_of(matching, side, &side->vertices[k], trait) : 0;
         int later = key ? table_get(first, key) : -1;
         next[k] = later > 0 ? later - 1 : -1;
         if (key)
-            TRY(table_set(first, key, k + 1, &pairing->cx->err));
+            TRY(table_set(first, key, k + 1, &matching->cx->err));
     }
     return OK;
 }
@@ -62,52 +64,53 @@ static Status keys_index(const Pairing *pairing, const Structure *side, KeyFunct
 typedef enum Ties { TIES_LEFT, TIES_IN_ORDER } Ties;
 
 /* Pairs free vertices that have equal keys. */
-static Status pair_by_key(const Pairing *pairing, KeyFunction key_of, Trait trait, Ties ties, size_t *made) {
-    Ctx *cx = pairing->cx;
+static Status pair_by_key(const Matching *matching, KeyFunction key_of, Trait trait, Ties ties,
+                          size_t *made) {
+    Ctx *cx = matching->cx;
     CTX_SCOPE(cx);
-    const Structure *baseline = &pairing->baseline, *candidate = &pairing->candidate;
+    const Structure *baseline = &matching->baseline, *candidate = &matching->candidate;
     LOCAL_TABLE(theirs);
     LOCAL_TABLE(ours);
     int *their_next = ctx_scratch(cx, (size_t)baseline->count + (size_t)candidate->count, sizeof(int));
     NEED(cx, their_next);
     int *our_next = their_next + baseline->count;
-    TRY(keys_index(pairing, baseline, key_of, trait, &theirs, their_next));
-    TRY(keys_index(pairing, candidate, key_of, trait, &ours, our_next));
+    TRY(keys_index(matching, baseline, key_of, trait, &theirs, their_next));
+    TRY(keys_index(matching, candidate, key_of, trait, &ours, our_next));
     for (int k = 0; k < candidate->count; k++) {
         uint64_t key =
-            vertex_is_free(candidate, k) ? key_of(pairing, candidate, &candidate->vertices[k], trait) : 0;
+            vertex_is_free(candidate, k) ? key_of(matching, candidate, &candidate->vertices[k], trait) : 0;
         int match = key ? table_get(&theirs, key) - 1 : -1;
         bool tied =
             match >= 0 && (their_next[match] >= 0 || our_next[k] >= 0 || table_get(&ours, key) != k + 1);
         if (match < 0 || (tied && ties == TIES_LEFT))
             continue;
-        pair_up(pairing, match, k);
+        pair_up(matching, match, k);
         TRY(table_set(&theirs, key, their_next[match] + 1, &cx->err));
         (*made)++;
     }
     return OK;
 }
 
-static void pair_sources(const Pairing *pairing, Source a, Source b, bool any_operator, size_t *made) {
-    if (a.vertex < 0 || b.vertex < 0 || !vertex_is_free(&pairing->baseline, a.vertex) ||
-        !vertex_is_free(&pairing->candidate, b.vertex))
+static void pair_sources(const Matching *matching, Source a, Source b, bool any_operator, size_t *made) {
+    if (a.vertex < 0 || b.vertex < 0 || !vertex_is_free(&matching->baseline, a.vertex) ||
+        !vertex_is_free(&matching->candidate, b.vertex))
         return;
-    const Vertex *theirs = &pairing->baseline.vertices[a.vertex],
-                 *ours = &pairing->candidate.vertices[b.vertex];
+    const Vertex *theirs = &matching->baseline.vertices[a.vertex],
+                 *ours = &matching->candidate.vertices[b.vertex];
     bool computed = theirs->input_count && ours->input_count;
     if (theirs->traits[TRAIT_KIND] == ours->traits[TRAIT_KIND] || (any_operator && computed)) {
-        pair_up(pairing, a.vertex, b.vertex);
+        pair_up(matching, a.vertex, b.vertex);
         (*made)++;
     }
 }
 
 /* Pairs what paired outputs and vertices read. */
-static void pair_backwards(const Pairing *pairing, bool any_operator, size_t *made) {
-    const Structure *baseline = &pairing->baseline, *candidate = &pairing->candidate;
+static void pair_backwards(const Matching *matching, bool any_operator, size_t *made) {
+    const Structure *baseline = &matching->baseline, *candidate = &matching->candidate;
     for (int k = 0; k < baseline->plan->output_count; k++)
-        if (pairing->output_pairs[k] >= 0)
-            pair_sources(pairing, baseline->sources[baseline->plan->outputs[k].slot],
-                         candidate->sources[candidate->plan->outputs[pairing->output_pairs[k]].slot],
+        if (matching->output_pairs[k] >= 0)
+            pair_sources(matching, baseline->sources[baseline->plan->outputs[k].slot],
+                         candidate->sources[candidate->plan->outputs[matching->output_pairs[k]].slot],
                          any_operator, made);
     for (int index = candidate->count - 1; index >= 0; index--) {
         const Vertex *ours = &candidate->vertices[index];
@@ -115,42 +118,42 @@ static void pair_backwards(const Pairing *pairing, bool any_operator, size_t *ma
         if (!theirs || !ours->step)
             continue;
         for (int k = 0; k < MIN(ours->input_count, theirs->input_count); k++)
-            pair_sources(pairing, theirs->inputs[k], ours->inputs[k], any_operator, made);
+            pair_sources(matching, theirs->inputs[k], ours->inputs[k], any_operator, made);
         for (int k = 0; k < MIN(step_outer_count(ours->step), step_outer_count(theirs->step)); k++)
-            pair_sources(pairing, theirs->inputs[theirs->step->node->input_count + k],
+            pair_sources(matching, theirs->inputs[theirs->step->node->input_count + k],
                          ours->inputs[ours->step->node->input_count + k], any_operator, made);
     }
 }
 
-static Status pairs_spread(const Pairing *pairing) {
+static Status pairs_spread(const Matching *matching) {
     size_t made = 1;
     for (int sweep = 0; made && sweep < MOST_SWEEPS; sweep++) {
         made = 0;
-        TRY(pair_by_key(pairing, key_inputs, TRAIT_OWN, TIES_LEFT, &made));
-        TRY(pair_by_key(pairing, key_inputs, TRAIT_KIND, TIES_LEFT, &made));
-        pair_backwards(pairing, false, &made);
+        TRY(pair_by_key(matching, key_inputs, TRAIT_OWN, TIES_LEFT, &made));
+        TRY(pair_by_key(matching, key_inputs, TRAIT_KIND, TIES_LEFT, &made));
+        pair_backwards(matching, false, &made);
     }
-    return ctx_check_time(pairing->cx);
+    return ctx_check_time(matching->cx);
 }
 
-static Status vertices_pair(const Pairing *pairing) {
+static Status vertices_pair(const Matching *matching) {
     size_t made = 0;
     /* If only names and order differ, this first round pairs everything. */
-    TRY(pair_by_key(pairing, key_trait_and_uses, TRAIT_UPSTREAM, TIES_IN_ORDER, &made));
-    TRY(pair_by_key(pairing, key_trait, TRAIT_UPSTREAM, TIES_LEFT, &made));
-    TRY(pair_by_key(pairing, key_trait, TRAIT_WEIGHTS, TIES_LEFT, &made));
-    TRY(pair_by_key(pairing, key_trait, TRAIT_USES, TIES_LEFT, &made));
-    TRY(pairs_spread(pairing));
-    TRY(pair_by_key(pairing, key_trait, TRAIT_NAME, TIES_LEFT, &made));
-    TRY(pair_by_key(pairing, key_trait, TRAIT_UPSTREAM, TIES_IN_ORDER, &made));
+    TRY(pair_by_key(matching, key_trait_and_uses, TRAIT_UPSTREAM, TIES_IN_ORDER, &made));
+    TRY(pair_by_key(matching, key_trait, TRAIT_UPSTREAM, TIES_LEFT, &made));
+    TRY(pair_by_key(matching, key_trait, TRAIT_WEIGHTS, TIES_LEFT, &made));
+    TRY(pair_by_key(matching, key_trait, TRAIT_USES, TIES_LEFT, &made));
+    TRY(pairs_spread(matching));
+    TRY(pair_by_key(matching, key_trait, TRAIT_NAME, TIES_LEFT, &made));
+    TRY(pair_by_key(matching, key_trait, TRAIT_UPSTREAM, TIES_IN_ORDER, &made));
     for (int sweep = 0; sweep == 0 || (made && sweep < MOST_SWEEPS); sweep++) {
         made = 0;
-        TRY(pairs_spread(pairing));
-        TRY(pair_by_key(pairing, key_inputs, TRAIT_KIND, TIES_IN_ORDER, &made));
+        TRY(pairs_spread(matching));
+        TRY(pair_by_key(matching, key_inputs, TRAIT_KIND, TIES_IN_ORDER, &made));
         if (!made) /* what is left in the same place is another operator */
-            TRY(pair_by_key(pairing, key_inputs, TRAIT_COUNT, TIES_LEFT, &made));
+            TRY(pair_by_key(matching, key_inputs, TRAIT_COUNT, TIES_LEFT, &made));
     }
-    pair_backwards(pairing, true, &made);
+    pair_backwards(matching, true, &made);
     return OK;
 }
 
@@ -166,28 +169,28 @@ static Status ids_make(Ctx *cx, const int *pairs, int own_count, int other_count
     return OK;
 }
 
-Status pairing_build(Ctx *cx, const Plan *baseline, const Plan *candidate, const int *input_pairs,
-                     const int *output_pairs, Pairing *pairing) {
+Status matching_build(Ctx *cx, const Plan *baseline, const Plan *candidate, const int *input_pairs,
+                      const int *output_pairs, Matching *matching) {
     uint64_t *their_inputs, *our_inputs, *their_outputs, *our_outputs;
-    *pairing = (Pairing){cx, .output_pairs = output_pairs};
+    *matching = (Matching){cx, .output_pairs = output_pairs};
     TRY(ids_make(cx, input_pairs, candidate->input_count, baseline->input_count, &our_inputs, &their_inputs));
     TRY(ids_make(cx, output_pairs, baseline->output_count, candidate->output_count, &their_outputs,
                  &our_outputs));
-    TRY(structure_build(cx, baseline, their_inputs, their_outputs, &pairing->baseline));
-    TRY(structure_build(cx, candidate, our_inputs, our_outputs, &pairing->candidate));
+    TRY(structure_build(cx, baseline, their_inputs, their_outputs, &matching->baseline));
+    TRY(structure_build(cx, candidate, our_inputs, our_outputs, &matching->candidate));
     for (int k = 0; k < candidate->input_count; k++)
         if (input_pairs[k] >= 0)
-            pair_up(pairing, pairing->baseline.sources[baseline->inputs[input_pairs[k]]].vertex,
-                    pairing->candidate.sources[candidate->inputs[k]].vertex);
-    return vertices_pair(pairing);
+            pair_up(matching, matching->baseline.sources[baseline->inputs[input_pairs[k]]].vertex,
+                    matching->candidate.sources[candidate->inputs[k]].vertex);
+    return vertices_pair(matching);
 }
 
-bool sources_correspond(const Pairing *pairing, Source baseline, Source candidate) {
+bool sources_correspond(const Matching *matching, Source baseline, Source candidate) {
     if (baseline.vertex < 0 || candidate.vertex < 0)
         return baseline.vertex == candidate.vertex;
-    return (pairing->candidate.vertices[candidate.vertex].partner == baseline.vertex &&
+    return (matching->candidate.vertices[candidate.vertex].partner == baseline.vertex &&
             baseline.output == candidate.output) ||
-           source_hash(&pairing->baseline, baseline) == source_hash(&pairing->candidate, candidate);
+           source_hash(&matching->baseline, baseline) == source_hash(&matching->candidate, candidate);
 }
 
 /* An outer value as a subgraph sees it. */
@@ -210,7 +213,7 @@ static bool source_is_free(const Structure *side, Source source) {
 
 /* Outer values pair as they do outside. Those with no partner there get the benefit of the doubt,
  * since what makes them differ is not in the subgraph. */
-static void outers_pair(const Pairing *outer, const Vertex *ours, const Plan *their_body,
+static void outers_pair(const Matching *outer, const Vertex *ours, const Plan *their_body,
                         const Plan *our_body, bool *taken, int *pairs) {
     const Vertex *theirs = &outer->baseline.vertices[ours->partner];
     for (int doubtful = 0; doubtful < 2; doubtful++)
@@ -234,8 +237,8 @@ int *pairs_by_position(Ctx *cx, int count, int shared) {
     return pairs;
 }
 
-Status pairing_enter(const Pairing *outer, const Vertex *candidate, const char *attribute, Pairing *inner,
-                     bool *found) {
+Status matching_enter(const Matching *outer, const Vertex *candidate, const char *attribute, Matching *inner,
+                      bool *found) {
     Ctx *cx = outer->cx;
     const Step *theirs = outer->baseline.vertices[candidate->partner].step, *ours = candidate->step;
     const Plan *a = step_body(theirs, attribute), *b = step_body(ours, attribute);
@@ -249,5 +252,5 @@ Status pairing_enter(const Pairing *outer, const Vertex *candidate, const char *
     NEED(cx, input_pairs && output_pairs && taken);
     memset(taken, 0, (size_t)theirs->input_count * sizeof(bool));
     outers_pair(outer, candidate, a, b, taken, input_pairs);
-    return pairing_build(cx, a, b, input_pairs, output_pairs, inner);
+    return matching_build(cx, a, b, input_pairs, output_pairs, inner);
 }

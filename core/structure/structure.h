@@ -53,27 +53,27 @@ const Value *vertex_constant(const Structure *structure, const Vertex *vertex);
 /* The same tensor, or the same type and shape where the contents of either are missing. */
 bool constants_agree(const Value *a, const Value *b);
 
-typedef struct Pairing {
+typedef struct Matching {
     Ctx *cx;
     Structure baseline, candidate;
     const int *output_pairs;
-} Pairing;
+} Matching;
 
 /* Gives partners to the vertices that have the same place in both plans. `input_pairs` has the
  * baseline's input for each of the candidate's, and `output_pairs` the candidate's output for each of
  * the baseline's; a negative one is none. */
-MUST_USE Status pairing_build(Ctx *cx, const Plan *baseline, const Plan *candidate, const int *input_pairs,
-                              const int *output_pairs, Pairing *pairing);
+MUST_USE Status matching_build(Ctx *cx, const Plan *baseline, const Plan *candidate, const int *input_pairs,
+                               const int *output_pairs, Matching *matching);
 
 /* `count` pairs, of which the first `shared` are their own positions and the rest -1. */
 int *pairs_by_position(Ctx *cx, int count, int shared);
 
-/* As pairing_build, for a subgraph of two paired vertices. `found` is false unless both have it. */
-MUST_USE Status pairing_enter(const Pairing *outer, const Vertex *candidate, const char *attribute,
-                              Pairing *inner, bool *found);
+/* As matching_build, for a subgraph of two paired vertices. `found` is false unless both have it. */
+MUST_USE Status matching_enter(const Matching *outer, const Vertex *candidate, const char *attribute,
+                               Matching *inner, bool *found);
 
 /* Whether the two are partners' results, or are computed in the same way from the same inputs. */
-bool sources_correspond(const Pairing *pairing, Source baseline, Source candidate);
+bool sources_correspond(const Matching *matching, Source baseline, Source candidate);
 
 typedef struct Difference {
     Cause cause;       /* of logic; CAUSE_UNKNOWN, which is 0, if there is no difference */
@@ -82,13 +82,13 @@ typedef struct Difference {
 } Difference;
 
 /* How a paired vertex of the candidate's differs from its partner. */
-MUST_USE Status vertex_differ(const Pairing *pairing, const Vertex *candidate, Difference *difference);
+MUST_USE Status vertex_differ(const Matching *matching, const Vertex *candidate, Difference *difference);
 
 /* Whether the baseline's output `index` and its pair come from different places. */
-MUST_USE Status output_differ(const Pairing *pairing, int index, Difference *difference);
+MUST_USE Status output_differ(const Matching *matching, int index, Difference *difference);
 
 /* The first difference between a subgraph of a paired vertex and its partner's, as a whole clause. */
-MUST_USE Status body_differ(const Pairing *outer, const Vertex *candidate, const char *attribute,
+MUST_USE Status body_differ(const Matching *outer, const Vertex *candidate, const char *attribute,
                             Difference *difference);
 
 /* The same for two steps by themselves, whose outer values pair by name or else by position. */

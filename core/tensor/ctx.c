@@ -25,6 +25,7 @@ void ctx_close(Ctx *cx) {
     vec_free(&cx->kept);
     vec_free(&cx->mappings);
     vec_free(&cx->symbols);
+    vec_free(&cx->opaque_rows);
     table_free(&cx->symbol_table);
     arena_free(&cx->arena);
     heap_close(&cx->heap);

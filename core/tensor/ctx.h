@@ -24,11 +24,14 @@ typedef struct Ctx {
     Arena arena;
     uint64_t seed;   /* of random operators */
     double deadline; /* by clock_seconds; 0 for none */
+    uint64_t elements,
+        most_elements; /* that steps have computed, and at which they refuse to go on; 0 for no limit */
     VEC(Value *) held, kept;
     VEC(Bytes) mappings;
     VEC(const char *) symbols;
     Table symbol_table;
-    Table *bodies_run; /* if set, control flow notes there each subgraph that it runs */
+    VEC(const struct OpDef *) opaque_rows; /* see eval/opaque.h */
+    Table *bodies_run;                     /* if set, control flow notes there each subgraph that it runs */
 } Ctx;
 
 /* 0 means every core, and no limit. Close the context even if this fails. */

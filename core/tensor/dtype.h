@@ -32,6 +32,8 @@ typedef enum DType {
     DT_F8E8M0,
     DT_U2,
     DT_I2,
+    DT_F6E2M3,
+    DT_F6E3M2,
     DT_COUNT
 } DType;
 
@@ -62,7 +64,7 @@ typedef uint32_t DTypes;
 #define TYPES_FLOAT (TYPE(DT_F16) | TYPE(DT_BF16) | TYPE(DT_F32) | TYPE(DT_F64))
 #define TYPES_MINIFLOAT                                                                                      \
     (TYPE(DT_F8E4M3FN) | TYPE(DT_F8E4M3FNUZ) | TYPE(DT_F8E5M2) | TYPE(DT_F8E5M2FNUZ) | TYPE(DT_F4E2M1) |     \
-     TYPE(DT_F8E8M0))
+     TYPE(DT_F8E8M0) | TYPE(DT_F6E2M3) | TYPE(DT_F6E3M2))
 #define TYPES_SIGNED (TYPE(DT_I2) | TYPE(DT_I4) | TYPE(DT_I8) | TYPE(DT_I16) | TYPE(DT_I32) | TYPE(DT_I64))
 #define TYPES_UNSIGNED (TYPE(DT_U2) | TYPE(DT_U4) | TYPE(DT_U8) | TYPE(DT_U16) | TYPE(DT_U32) | TYPE(DT_U64))
 #define TYPES_INTEGER (TYPES_SIGNED | TYPES_UNSIGNED)
@@ -72,6 +74,11 @@ typedef uint32_t DTypes;
 #define TYPES_NUMBER (TYPES_FLOAT | TYPES_INTEGER)
 #define TYPES_REAL (TYPES_NUMBER | TYPES_MINIFLOAT | TYPE(DT_BOOL)) /* all that have a lane */
 #define TYPES_ALL (TYPES_REAL | TYPES_COMPLEX | TYPE(DT_STRING))
+
+/* From a number in a file; DT_UNKNOWN if it is no dtype's. */
+static inline DType dtype_of_code(int64_t code) {
+    return code > 0 && code < DT_COUNT ? (DType)code : DT_UNKNOWN;
+}
 
 static inline bool dtype_in(DType dtype, DTypes set) {
     return (TYPE(dtype) & set) != 0;

@@ -6,14 +6,22 @@
 
 #include "base/checked.h"
 #include "base/platform.h"
-#include "tensor/gemm_exact.h"
+#include "tensor/calc.h"
+#include "tensor/gemm_panels.h"
 #include "tensor/move.h"
 #include "tensor/walk.h"
 
 /* Every piece of a split product packs the shared operand again, so pieces must stay wide. */
 enum { NARROWEST_HALF = 128, NARROWEST_PIECE = 384, PIECE_GRAIN = 16, TASK_PRODUCTS = 1 << 19 };
 
+/* 256 products of two bytes sum to less than 2^24, so float32 never rounds a tile's sums. */
+enum { TILE_DEPTH = 256, TILE_ROWS = 256, TILE_COLUMNS = 256 };
+
 typedef uint64_t LooseWord __attribute__((aligned(1)));
+
+static size_t a_size(const Gemm *g) {
+    return g->a_dtype == DT_UNKNOWN ? lane_size(g->lane) : 1;
+}
 
 static size_t b_size(const Gemm *g) {
     return g->b_dtype == DT_UNKNOWN ? lane_size(g->lane) : dtype_size(g->b_dtype);
@@ -53,11 +61,26 @@ static Gemm gemm_part(Gemm g, size_t row, size_t m, size_t column, size_t n) {
     size_t size = lane_size(g.lane);
     g.m = MIN(m, g.m - row);
     g.n = MIN(n, g.n - column);
-    g.a = (const char *)g.a + row * (g.transpose_a ? 1 : g.lda) * size;
+    g.a = (const char *)g.a + row * (g.transpose_a ? 1 : g.lda) * a_size(&g);
     g.b = (const char *)g.b + column * (g.transpose_b ? g.ldb : 1) * b_size(&g);
     g.b_zeros = g.b_zeros ? g.b_zeros + column : NULL;
     g.c = (char *)g.c + (row * g.ldc + column) * size;
     return g;
+}
+
+VECTORISED static void add_as_integers(const Gemm *g) {
+    float sums[TILE_ROWS * TILE_COLUMNS];
+    size_t n = g->n;
+    Gemm plain = *g;
+    plain.c = sums;
+    plain.ldc = n;
+    plain.exact = plain.accumulate = false;
+    gemm_serial(&plain);
+    for (size_t row = 0; row < g->m; row++) {
+        uint32_t *c = (uint32_t *)g->c + row * g->ldc;
+        for (size_t column = 0; column < n; column++)
+            c[column] += (uint32_t)(int32_t)sums[row * n + column];
+    }
 }
 
 static void multiply_exact(const Gemm *g) {
@@ -65,7 +88,7 @@ static void multiply_exact(const Gemm *g) {
         clear_result(g);
     for (size_t row = 0; row < g->m; row += TILE_ROWS) {
         Gemm part = gemm_part(*g, row, TILE_ROWS, 0, g->n);
-        gemm_exact_tile(&part);
+        add_as_integers(&part);
     }
 }
 
@@ -86,6 +109,7 @@ static void multiply_tile(Gemm g) {
         g.b = tile;
         g.ldb = g.transpose_b ? g.k : g.n;
         g.b_dtype = DT_UNKNOWN;
+        g.b_zeros = NULL;
     }
     (g.exact ? multiply_exact : gemm_serial)(&g);
 }
@@ -119,6 +143,8 @@ void gemm_serial(const Gemm *g) {
             clear_result(g);
         return;
     }
+    if (gemm_by_panels(g))
+        return;
     CBLAS_TRANSPOSE a = g->transpose_a ? CblasTrans : CblasNoTrans;
     CBLAS_TRANSPOSE b = g->transpose_b ? CblasTrans : CblasNoTrans;
     if (g->exact || g->b_dtype != DT_UNKNOWN)
@@ -166,7 +192,7 @@ static Gemm batch_item(const Batch *batch, size_t item) {
         a += index * (size_t)batch->a_strides.of[axis];
         b += index * (size_t)batch->b_strides.of[axis];
     }
-    g.a = (const char *)g.a + a * g.m * g.k * size;
+    g.a = (const char *)g.a + a * g.m * g.k * a_size(&g);
     g.b = (const char *)g.b + b * g.k * g.n * b_size(&g);
     g.c = (char *)g.c + item * g.m * g.n * size;
     return g;
@@ -292,7 +318,11 @@ static Tensor *matmul(Ctx *cx, Gemm g, Tensor *a, Tensor *b) {
     if (!c || !c->count)
         return c;
     CTX_SCOPE(cx);
-    a = tensor_cast(cx, a, lane_dtype(g.lane));
+    if (g.exact && dtype_in(a->dtype, TYPES_BYTE) && gemm_takes_bytes())
+        g.a_dtype = a->dtype;
+    else
+        a = g.a_zero ? calc_sub(cx, tensor_cast(cx, a, DT_F32), tensor_scalar(cx, DT_F32, g.a_zero))
+                     : tensor_cast(cx, a, lane_dtype(g.lane));
     if (g.lane == LANE_F32 && (b->dtype != DT_F32 || g.b_zeros))
         g.b_dtype = b->dtype;
     else
@@ -304,8 +334,8 @@ Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool tran
     return matmul(cx, (Gemm){.transpose_a = transpose_a, .transpose_b = transpose_b}, a, b);
 }
 
-Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, Tensor *b_zeros) {
-    Gemm g = {LANE_F32, .exact = true};
+Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, int a_zero, Tensor *b, Tensor *b_zeros) {
+    Gemm g = {LANE_F32, .exact = true, .a_zero = a_zero};
     if (b && b_zeros) {
         int64_t columns = b->shape.rank > 1 ? b->shape.dims[b->shape.rank - 1] : 1;
         Tensor *row = tensor_expand(cx, tensor_widen(cx, tensor_cast(cx, b_zeros, DT_F32)), SHAPE(columns));

@@ -21,7 +21,16 @@ typedef struct Gemm {
      * a time, which spares a copy of the weights, and `b_zeros` (one for each column, or NULL) taken off. */
     DType b_dtype;
     const float *b_zeros;
+
+    /* Where gemm_takes_bytes, a of an exact product may be int8 or uint8, from which `a_zero` is taken. */
+    DType a_dtype;
+    int a_zero;
 } Gemm;
+
+/* A float32 b of this many columns, contiguous and aligned to a row, is used without being copied. */
+enum { GEMM_PANEL = 16 };
+
+bool gemm_takes_bytes(void);
 
 /* On the calling thread, so a pool task may use it. Sizes must fit an int. */
 void gemm_serial(const Gemm *gemm);
@@ -33,9 +42,9 @@ MUST_USE Status gemm_run(Ctx *cx, const Gemm *gemm);
  * operands' lane, not narrowed. Inputs may be abstract. */
 Tensor *tensor_matmul(Ctx *cx, Tensor *a, Tensor *b, bool transpose_a, bool transpose_b);
 
-/* The same for operands that Gemm.exact allows, once `b_zeros` is taken off b. That is NULL, or broadcasts to
- * a row of b. The result is int32. */
-Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, Tensor *b, Tensor *b_zeros);
+/* The same for operands that Gemm.exact allows, once the zeros are taken off. `b_zeros` is NULL, or
+ * broadcasts to a row of b. The result is int32. */
+Tensor *tensor_matmul_exact(Ctx *cx, Tensor *a, int a_zero, Tensor *b, Tensor *b_zeros);
 
 /* The shape of those results. */
 MUST_USE Status matmul_shape(Ctx *cx, const Shape *a, const Shape *b, bool transpose_a, bool transpose_b,

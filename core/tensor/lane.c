@@ -7,6 +7,10 @@
 #include "base/platform.h"
 #include "tensor/minifloat.h"
 
+#if DISPATCHES
+#include <immintrin.h>
+#endif
+
 /* C leaves a float that an integer cannot hold undefined. These saturate, and NaN gives 0. */
 static inline int32_t float_to_i32(float v) {
     int32_t within = (int32_t)(v > -0x1p31F && v < 0x1p31F ? v : 0);
@@ -200,9 +204,36 @@ static void store_narrow_floats(Lane lane, const char *values, DType dtype, char
     }
 }
 
+#if DISPATCHES
+/* Quantising ends in this conversion, which GCC vectorises badly. Returns how many elements it did. */
+__attribute__((target("avx2"))) static size_t floats_to_bytes(const float *values, uint8_t *stored,
+                                                              size_t count) {
+    size_t k = 0;
+    for (; k + 32 <= count; k += 32) {
+        __m256i parts[4];
+        _Pragma("GCC unroll 4") for (size_t j = 0; j < 4; j++) {
+            __m256 v = _mm256_loadu_ps(values + k + 8 * j);
+            __m256i over = _mm256_castps_si256(_mm256_cmp_ps(v, _mm256_set1_ps(0x1p31F), _CMP_GE_OQ));
+            parts[j] = (_mm256_cvttps_epi32(v) ^ over) & _mm256_set1_epi32(UINT8_MAX);
+        }
+        __m256i bytes = _mm256_packus_epi16(_mm256_packus_epi32(parts[0], parts[1]),
+                                            _mm256_packus_epi32(parts[2], parts[3]));
+        _mm256_storeu_si256((__m256i *)(stored + k),
+                            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    }
+    return k;
+}
+#endif
+
 void lane_store(Lane lane, const void *values, DType dtype, void *stored, size_t count) {
     if (native[dtype]) {
-        native[dtype]->store[lane](stored, values, count);
+        size_t done = 0;
+#if DISPATCHES
+        if (lane == LANE_F32 && count >= 32 && dtype != DT_BOOL && dtype_size(dtype) == 1 &&
+            __builtin_cpu_supports("avx2"))
+            done = floats_to_bytes(values, stored, count);
+#endif
+        native[dtype]->store[lane]((char *)stored + done, (const float *)values + done, count - done);
         if (dtype_info(dtype)->bits < 8)
             wrap_sub_byte(dtype, stored, count);
     } else if (lane == LANE_F32) {

@@ -9,8 +9,12 @@
 /* Elements in a block that is worth keeping on the stack. */
 enum { LANE_BLOCK = 512 };
 
+/* Kernels read through these, so that weights are used where they lie in the mapped file. */
+typedef float __attribute__((aligned(1), may_alias)) LooseF32;
+typedef double __attribute__((aligned(1), may_alias)) LooseF64;
+
 typedef union LaneBlock {
-    float f32[LANE_BLOCK];
+    _Alignas(64) float f32[LANE_BLOCK];
     double f64[LANE_BLOCK];
     int64_t i64[LANE_BLOCK];
     uint64_t u64[LANE_BLOCK];

@@ -8,6 +8,7 @@ enum { MAP_TASK = 1 << 15 };
 
 typedef struct MapJob {
     MapFunction function;
+    MapShortcut shortcut;
     const double *params;
     Lane lane;
     Tensor *const *in;
@@ -64,6 +65,16 @@ static void map_task(void *context, size_t task, int thread) {
     }
 }
 
+static void shortcut_task(void *context, size_t task, int thread) {
+    (void)thread;
+    const MapJob *job = context;
+    const Walk *walk = &job->walk;
+    for (WalkRun run = walk_range(walk, task * MAP_TASK, (task + 1) * MAP_TASK); walk_next(walk, &run);)
+        job->shortcut(tensor_at(job->out, run.position), tensor_at(job->in[0], (size_t)run.offsets[0]),
+                      run.length, (float)tensor_get(job->in[1], (size_t)run.offsets[1]),
+                      (float)tensor_get(job->in[2], (size_t)run.offsets[2]));
+}
+
 /* The narrowest lane that holds every input, and a float64 result. */
 static Lane common_lane(Tensor *const *in, int count, DType result) {
     DTypes present = 0;
@@ -114,7 +125,9 @@ Tensor *tensor_map(Ctx *cx, const MapKernel *kernel, const double *params, DType
     for (int k = 0; k < count; k++)
         strides[k] = strides_broadcast(&in[k]->shape, shape.rank);
     walk_init(&job.walk, &shape, count, strides);
-    pool_run(cx->pool, divide_up(job.out->count, MAP_TASK), map_task, &job);
+    const int64_t *steps = job.walk.steps;
+    job.shortcut = job.lane == LANE_F32 && steps[0] == 1 && !steps[1] && !steps[2] ? kernel->shortcut : NULL;
+    pool_run(cx->pool, divide_up(job.out->count, MAP_TASK), job.shortcut ? shortcut_task : map_task, &job);
     return job.out;
 }
 

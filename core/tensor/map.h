@@ -11,10 +11,15 @@ enum { MAP_INPUTS = 3 };
  * type. */
 typedef void (*MapFunction)(void *out, const void *const *in, size_t count, const double *params);
 
+/* Does the same in one pass over the result and the first input as they are stored, which may leave the input
+ * misaligned, where the other two inputs stay at `b` and `c` all along. */
+typedef void (*MapShortcut)(void *out, const void *in, size_t count, float b, float c);
+
 /* A function for each lane. The driver takes the inputs' lane, and f64 where that one is missing,
  * so a cold op is written once. */
 typedef struct MapKernel {
     MapFunction f32, f64, i64, u64;
+    MapShortcut shortcut; /* optional, for f32 with three inputs; the caller chooses it by their dtypes */
 } MapKernel;
 
 #define KERNEL(...) (&(const MapKernel){__VA_ARGS__})

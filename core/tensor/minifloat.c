@@ -20,10 +20,16 @@ typedef struct Format {
 } Format;
 
 static const Format formats[DT_COUNT] = {
-    [DT_F16] = {15, 0x8000, 0x7BFF, 0x7C00, 0x7E00},   [DT_BF16] = {127, 0x8000, 0x7F7F, 0x7F80, 0x7FC0},
-    [DT_F8E4M3FN] = {7, 0x80, 0x7E, 0, 0x7F},          [DT_F8E4M3FNUZ] = {8, 0x80, 0x7F, 0, 0x80},
-    [DT_F8E5M2] = {15, 0x80, 0x7B, 0x7C, 0x7E},        [DT_F8E5M2FNUZ] = {16, 0x80, 0x7F, 0, 0x80},
-    [DT_F4E2M1] = {1, 0x8, 0x7, 0, 0, .finite = true}, [DT_F8E8M0] = {127, 0, 0xFE, 0, 0xFF},
+    [DT_F16] = {15, 0x8000, 0x7BFF, 0x7C00, 0x7E00},
+    [DT_BF16] = {127, 0x8000, 0x7F7F, 0x7F80, 0x7FC0},
+    [DT_F8E4M3FN] = {7, 0x80, 0x7E, 0, 0x7F},
+    [DT_F8E4M3FNUZ] = {8, 0x80, 0x7F, 0, 0x80},
+    [DT_F8E5M2] = {15, 0x80, 0x7B, 0x7C, 0x7E},
+    [DT_F8E5M2FNUZ] = {16, 0x80, 0x7F, 0, 0x80},
+    [DT_F4E2M1] = {1, 0x8, 0x7, 0, 0, .finite = true},
+    [DT_F8E8M0] = {127, 0, 0xFE, 0, 0xFF},
+    [DT_F6E2M3] = {1, 0x20, 0x1F, 0, 0, .finite = true},
+    [DT_F6E3M2] = {3, 0x20, 0x1F, 0, 0, .finite = true},
 };
 
 /* E8M0 is a bare exponent, with no sign, zero or subnormals, and Cast rounds it up. */

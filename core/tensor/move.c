@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "tensor/transpose.h"
 
 /* A task moves about TASK_BYTES. A transposition goes in square tiles, whose rows each fill cache lines. */
-enum { TASK_BYTES = 128 << 10, TILE = 16 };
+enum { TASK_BYTES = 128 << 10, TILE = 64 };
 enum { TO, FROM };
 
 typedef struct Move {
@@ -59,46 +60,30 @@ static void move_runs(void *context, size_t task, int thread) {
                  move->from + run.offsets[FROM] * size, walk->steps[FROM], (int64_t)run.length);
 }
 
-typedef uint32_t Quad __attribute__((vector_size(16), aligned(1), may_alias));
-
-/* Four by four elements of four bytes. The distances between rows are in bytes. */
-static inline void transpose_quads(char *to, int64_t to_row, const char *from, int64_t from_row) {
-    Quad a = *(const Quad *)from, b = *(const Quad *)(from + from_row);
-    Quad c = *(const Quad *)(from + 2 * from_row), d = *(const Quad *)(from + 3 * from_row);
-    Quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5),
-         ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-    Quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5),
-         cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
-    *(Quad *)to = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
-    *(Quad *)(to + to_row) = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
-    *(Quad *)(to + 2 * to_row) = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
-    *(Quad *)(to + 3 * to_row) = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
-}
-
 static void transpose_tile(const Move *move, char *to, const char *from, int64_t rows, int64_t columns) {
-    int64_t size = (int64_t)move->size, to_row = move->to_row * size, from_column = move->from_column * size;
-    int64_t row = 0;
-    for (; size == 4 && columns % 4 == 0 && row + 4 <= rows; row += 4)
-        for (int64_t column = 0; column < columns; column += 4)
-            transpose_quads(to + row * to_row + column * 4, to_row, from + column * from_column + row * 4,
-                            from_column);
-    for (; row < rows; row++)
-        copy_run(move->size, to + row * to_row, 1, from + row * size, move->from_column, columns);
+    int64_t size = (int64_t)move->size;
+    if (size == 4 && move->to_row > 0)
+        words_transpose(to, (size_t)move->to_row, from, (size_t)move->from_column, (size_t)rows,
+                        (size_t)columns);
+    else
+        for (int64_t row = 0; row < rows; row++)
+            copy_run(move->size, to + row * move->to_row * size, 1, from + row * size, move->from_column,
+                     columns);
 }
 
 static void move_bands(void *context, size_t task, int thread) {
     (void)thread;
     const Move *move = context;
-    int64_t size = (int64_t)move->size, width = size == 4 ? TILE : 4 * TILE;
+    int64_t size = (int64_t)move->size;
     size_t end = MIN((task + 1) * move->per_task, move->walk.count * move->bands);
     for (size_t band = task * move->per_task; band < end; band++) {
         WalkRun plane = walk_range(&move->walk, band / move->bands, move->walk.count);
         int64_t row = (int64_t)(band % move->bands) * TILE;
         char *to = move->to + (plane.offsets[TO] + row * move->to_row) * size;
         const char *from = move->from + (plane.offsets[FROM] + row) * size;
-        for (int64_t column = 0; column < move->columns; column += width)
+        for (int64_t column = 0; column < move->columns; column += TILE)
             transpose_tile(move, to + column * size, from + column * move->from_column * size,
-                           MIN(TILE, move->rows - row), MIN(width, move->columns - column));
+                           MIN(TILE, move->rows - row), MIN(TILE, move->columns - column));
     }
 }
 
@@ -277,6 +262,9 @@ Tensor *tensor_concat(Ctx *cx, Tensor *const *parts, size_t count, int axis) {
     bool abstract = false;
     if (concat_measure(cx, parts, count, axis, &type, &abstract) != OK)
         return NULL;
+    for (size_t k = 0; !abstract && k < count; k++) /* as when a cache is still empty */
+        if (parts[k]->count && shape_equal(&parts[k]->shape, &type.shape))
+            return tensor_aligned(cx, parts[k]);
     Tensor *y = (abstract ? tensor_abstract : tensor_new)(cx, type.dtype, &type.shape);
     if (!y || !y->count)
         return y;

@@ -24,12 +24,17 @@ static void doubles_exp(double *out, const double *in, size_t count) {
         for (size_t k = 0; k < length; k++)                                                                  \
             y[k] = x[k] - largest;                                                                           \
         exponentiate(y, y, length);                                                                          \
-        ROW_FOLD(sum, length, ROW_PLUS, y[k]);                                                               \
         if (*(const bool *)logarithm) {                                                                      \
-            Element log_sum = (Element)log((double)sum);                                                     \
+            /* The largest term is 1. Summing the others apart keeps a probability near 1 from rounding to   \
+             * it. */                                                                                        \
+            Element ones = 0;                                                                                \
+            ROW_FOLD(ones, length, ROW_PLUS, (Element)(y[k] == 1));                                          \
+            ROW_FOLD(sum, length, ROW_PLUS, y[k] == 1 ? 0 : y[k]);                                           \
+            Element log_sum = (Element)log1p((double)sum + (ones - 1));                                      \
             for (size_t k = 0; k < length; k++)                                                              \
                 y[k] = x[k] - largest - log_sum;                                                             \
         } else {                                                                                             \
+            ROW_FOLD(sum, length, ROW_PLUS, y[k]);                                                           \
             Element inverse = 1 / sum;                                                                       \
             for (size_t k = 0; k < length; k++)                                                              \
                 y[k] *= inverse;                                                                             \

@@ -41,6 +41,20 @@ Tensor *tensor_take(Ctx *cx, const Tensor *x, int axis, const int64_t *places, s
     return y;
 }
 
+Tensor *tensor_repeat_blocks(Ctx *cx, Tensor *x, int axis, int64_t block, int64_t length) {
+    if (!x || block == 1)
+        return x;
+    if (value_is_abstract(x)) {
+        Shape shape = x->shape;
+        shape.dims[axis] = length;
+        return tensor_abstract(cx, x->dtype, &shape);
+    }
+    int64_t *places = ctx_scratch(cx, x->count ? (size_t)length : 0, sizeof *places);
+    for (int64_t k = 0; places && x->count && k < length; k++)
+        places[k] = k / block;
+    return places ? tensor_take(cx, x, axis, places, (size_t)length) : NULL;
+}
+
 static Status check_ids(Ctx *cx, const Tensor *table, const Tensor *ids, const char *what) {
     NEED(cx, table && ids);
     if (table->shape.rank != 2 || ids->shape.rank != 2)

@@ -43,7 +43,7 @@ static size_t value_item_count(const Value *value) {
 void value_release(Value *value) {
     if (!value || --value->references > 0)
         return;
-    for (size_t k = 0; k < value_item_count(value); k++)
+    for (size_t k = 0; !value->owner && k < value_item_count(value); k++)
         value_release(value->items[k]);
     if (value->owned_bytes)
         heap_free(value->heap, value->data, value->owned_bytes);
@@ -189,6 +189,29 @@ Value *value_sequence(Ctx *cx, DType dtype, Value *const *items, size_t count) {
     return value_fill_items(cx, value_new(cx, VALUE_SEQUENCE, dtype, SHAPE((int64_t)count)), items, count);
 }
 
+/* The result is a view of the first items of its owner, a sequence that nobody else sees and that only grows.
+ */
+Value *value_sequence_append(Ctx *cx, const Value *sequence, Tensor *item) {
+    Value *owner = sequence->owner;
+    size_t count = sequence->count;
+    if (!owner || owner->count != count || owner->owned_bytes == count * sizeof(Value *)) {
+        owner = value_new(cx, VALUE_SEQUENCE, item->dtype, SHAPE(DIM_UNKNOWN));
+        if (!value_allocate(cx, owner, 2 * count + 1, sizeof(Value *)))
+            return NULL;
+        owner->items = owner->data;
+        for (owner->count = 0; owner->count < count; owner->count++)
+            owner->items[owner->count] = value_retain(sequence->items[owner->count]);
+    }
+    Value *longer = value_new(cx, VALUE_SEQUENCE, item->dtype, SHAPE((int64_t)count + 1));
+    if (!longer)
+        return NULL;
+    owner->items[owner->count++] = value_retain(item);
+    longer->data = longer->items = owner->items;
+    longer->count = owner->count;
+    longer->owner = value_retain(owner);
+    return longer;
+}
+
 Value *value_map(Ctx *cx, Tensor *keys, Tensor *values) {
     if (!keys || !values)
         return NULL;
@@ -205,6 +228,28 @@ Value *value_map(Ctx *cx, Tensor *keys, Tensor *values) {
 
 Value *value_none(Ctx *cx) {
     return value_allocate(cx, value_new(cx, VALUE_NONE, DT_UNKNOWN, SHAPE_SCALAR), 0, 0);
+}
+
+void tensor_pack_bits(const Tensor *x, uint8_t *packed) {
+    unsigned bits = dtype_info(x->dtype)->bits, waiting = 0, filled = 0;
+    for (size_t k = 0; k < x->count; k++) {
+        waiting |= (((const uint8_t *)x->data)[k] & ((1U << bits) - 1)) << filled;
+        for (filled += bits; filled >= 8; filled -= 8, waiting >>= 8)
+            *packed++ = (uint8_t)waiting;
+    }
+    if (filled)
+        *packed = (uint8_t)waiting;
+}
+
+void tensor_unpack_bits(Tensor *x, const uint8_t *packed, size_t stride) {
+    unsigned bits = dtype_info(x->dtype)->bits, waiting = 0, filled = 0;
+    unsigned sign = dtype_in(x->dtype, TYPES_SIGNED) ? 1U << (bits - 1) : 0;
+    uint8_t *codes = x->data;
+    for (size_t k = 0, next = 0, count = x->count; k < count; k++, filled -= bits, waiting >>= bits) {
+        for (; filled < bits; filled += 8, next += stride)
+            waiting |= (unsigned)packed[next] << filled;
+        codes[k] = (uint8_t)(((waiting & ((1U << bits) - 1)) ^ sign) - sign);
+    }
 }
 
 double tensor_get(const Tensor *x, size_t index) {

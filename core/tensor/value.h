@@ -55,6 +55,8 @@ Tensor *tensor_aligned(Ctx *cx, Tensor *x);
 
 /* Retains the items. With NULL items, an abstract sequence of unknown length. */
 Value *value_sequence(Ctx *cx, DType dtype, Value *const *items, size_t count);
+/* With one more item. A chain of these shares its items, so each takes constant time on average. */
+Value *value_sequence_append(Ctx *cx, const Value *sequence, Tensor *item);
 Value *value_map(Ctx *cx, Tensor *keys, Tensor *values);
 Value *value_none(Ctx *cx);
 
@@ -74,6 +76,14 @@ static inline char *tensor_at(const Tensor *x, size_t index) {
 double tensor_get(const Tensor *x, size_t index);
 int64_t tensor_get_int(const Tensor *x, size_t index);
 void tensor_set(Tensor *x, size_t index, double value);
+
+/* Outside this program, elements of fewer than eight bits form one stream, from the low bits up. `stride` is
+ * the distance between its bytes. */
+static inline size_t tensor_packed_bytes(const Tensor *x) {
+    return divide_up(x->count * dtype_info(x->dtype)->bits, 8);
+}
+void tensor_pack_bits(const Tensor *x, uint8_t *packed);
+void tensor_unpack_bits(Tensor *x, const uint8_t *packed, size_t stride);
 
 /* The same kind, dtype, shape and bits. */
 bool value_identical(const Value *a, const Value *b);

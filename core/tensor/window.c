@@ -1,6 +1,5 @@
 #include "tensor/window.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -91,36 +90,6 @@ bool window_is_pointwise(const Window *window) {
         for (size_t k = 0, j = 0; k < (length); k++, j += (step))                                            \
         statement
 
-/* Defines a function that combines each output `y[k]` with each input `x[j]` in its window. */
-#define SWEEP(name, type, combine)                                                                           \
-    static void name(const Window *window, const void *in, const char *weights, void *out) {                 \
-        typedef type Element;                                                                                \
-        const WindowRun *run = window->runs;                                                                 \
-        for (size_t tap = 0; tap < window->taps; tap++) {                                                    \
-            Element weight = 1;                                                                              \
-            if (weights)                                                                                     \
-                memcpy(&weight, weights + tap * sizeof weight, sizeof weight);                               \
-            for (size_t row = 0; row < window->rows; row++, run++) {                                         \
-                const Element *restrict x = (const Element *)in + run->source;                               \
-                Element *restrict y = (Element *)out + row * window->width + run->first;                     \
-                EACH_STEP(run->end - run->first, window->step, y[k] = (combine));                            \
-            }                                                                                                \
-        }                                                                                                    \
-    }
-
-VECTORISED SWEEP(sum_f32, float, y[k] + weight * x[j]);
-SWEEP(sum_f64, double, y[k] + weight * x[j]);
-VECTORISED SWEEP(max_f32, float, (x[j] > y[k]) | isnan(x[j]) ? x[j] : y[k]);
-SWEEP(max_f64, double, (x[j] > y[k]) | isnan(x[j]) ? x[j] : y[k]);
-
-void window_sum(const Window *window, Lane lane, const void *in, const void *weights, void *out) {
-    (lane == LANE_F32 ? sum_f32 : sum_f64)(window, in, weights, out);
-}
-
-void window_max(const Window *window, Lane lane, const void *in, void *out) {
-    (lane == LANE_F32 ? max_f32 : max_f64)(window, in, NULL, out);
-}
-
 #define FOLD(name, type)                                                                                     \
     static void name(const Window *window, const void *columns, void *plane) {                               \
         typedef type Element;                                                                                \
@@ -128,7 +97,8 @@ void window_max(const Window *window, Lane lane, const void *in, void *out) {
             const WindowRun *run = &window->runs[row];                                                       \
             const Element *restrict y = (const Element *)columns + row * window->width + run->first;         \
             Element *restrict x = (Element *)plane + run->source;                                            \
-            EACH_STEP(run->end - run->first, window->step, x[j] += y[k]);                                    \
+            EACH_STEP (run->end - run->first, window->step, x[j] += y[k])                                    \
+                ;                                                                                            \
         }                                                                                                    \
     }
 
@@ -153,7 +123,8 @@ void window_fold(const Window *window, Lane lane, const void *columns, void *pla
                 const Element *restrict x =                                                                  \
                     (const Element *)plane + run->source + (from - row - run->first) * window->step;         \
                 Element *restrict y = (Element *)columns + tap * count + (from - start);                     \
-                EACH_STEP(to - from, window->step, y[k] = x[j]);                                             \
+                EACH_STEP (to - from, window->step, y[k] = x[j])                                             \
+                    ;                                                                                        \
             }                                                                                                \
         }                                                                                                    \
     }

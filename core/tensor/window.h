@@ -52,12 +52,5 @@ void window_unfold(const Window *window, Lane lane, const void *planes, size_t p
 /* col2im: adds a row of outputs for each tap into one input plane. */
 void window_fold(const Window *window, Lane lane, const void *columns, void *plane);
 
-/* Adds each window of an input plane into an output plane, with a weight for each tap; NULL means 1.
- * The weights may be misaligned. */
-void window_sum(const Window *window, Lane lane, const void *in, const void *weights, void *out);
-
-/* Raises each output to the greatest input in its window. NaN counts as the greatest. */
-void window_max(const Window *window, Lane lane, const void *in, void *out);
-
 /* Sets `count` elements of a lane. */
 void plane_fill(Lane lane, void *plane, size_t count, double value);

@@ -16,6 +16,8 @@ Status answer_health(Call *call) {
     bool tokens;
     if (call->service->draining)
         return REFUSE(call->request, 503, "the server is stopping");
+    if (storage_probe(call->store, call->err) != OK)
+        return REFUSE(call->request, 503, "%s", call->err->message);
     READ_TXN(txn, call->store, call->err);
     TRY(tokens_required(&txn, &tokens));
     json_auto_t *health =
@@ -30,8 +32,8 @@ Status answer_metrics(Call *call) {
     int64_t queued, running, stored;
     FILE *out;
     READ_TXN(txn, call->store, call->err);
-    TRY(runs_count_unfinished(&txn, "queued", &queued));
-    TRY(runs_count_unfinished(&txn, "running", &running));
+    TRY(runs_count_unfinished(&txn, "queued", NULL, &queued));
+    TRY(runs_count_unfinished(&txn, "running", NULL, &running));
     TRY(retention_usage(&txn, &stored));
     TRY(reply_open(call->request, &out));
     meters_write_gauge(out, "lockstep_runs_queued", "Runs that wait for a worker.", (double)queued);
@@ -89,7 +91,7 @@ static Status option_describe(json_t *properties, const OptionSpec *spec, Error 
     return json_put(schema, "description", json_text(text_string(&help)), err);
 }
 
-Status api_describe(char **text, Error *err) {
+Status api_describe(const Config *config, char **text, Error *err) {
     json_auto_t *document = json_loads(openapi_source[0], 0, NULL);
     json_t *properties;
     if (json_unpack(document, "{s:{s:{s:{s:o}}}}", "components", "schemas", "RunForm", "properties",
@@ -98,6 +100,8 @@ Status api_describe(char **text, Error *err) {
     for (const OptionSpec *spec = option_specs; spec->name; spec++)
         if (!spec->local)
             TRY(option_describe(properties, spec, err));
+    if (config->public_url)
+        TRY(json_put(document, "servers", json_pack("[{s:s}]", "url", config->public_url), err));
     *text = json_dumps(document, JSON_INDENT(1));
     return *text ? OK : FAIL_MEMORY(err);
 }

@@ -37,6 +37,11 @@ struct Call {
     int64_t room_checked_at; /* in bytes received */
 };
 
+/* What goes before a path in a link or a hint. */
+static inline const char *call_base(const Call *call) {
+    return call->service->config->public_url ?: "";
+}
+
 /* access.c */
 
 /* Fills the grant, or refuses. */
@@ -51,6 +56,11 @@ MUST_USE Status access_project(Call *call, const char *asked, const char **proje
 /* The same for the query's `project`, where "" stands for no project. */
 MUST_USE Status access_query_project(Call *call, const char **project);
 
+/* room.c */
+
+/* Refuses an upload of this many more bytes if, even after a sweep, there is no room for it. */
+MUST_USE Status room_check(const Call *call, int64_t coming);
+
 /* reports.c */
 
 /* How the client wants a run shown. */
@@ -64,7 +74,14 @@ MUST_USE Status wish_read(Call *call, Wish *wish);
 
 /* Finds the run anew, or refuses with 404. */
 MUST_USE Status call_find_run(Call *call, Txn *txn, const char *id);
+
+/* The run to hold the call's against: the query's `since`, or else the last one like it. 0 if there is none.
+ */
+MUST_USE Status call_find_earlier(Call *call, Txn *txn, int64_t *earlier);
 Client call_client(const Call *call);
+
+/* Refuses with the status that suits the error of making something, as "tensor.npy", from the call's run. */
+Status call_explain_failure(Call *call, const char *what);
 
 /* Waits as wished, and answers a POST with the run. */
 MUST_USE Status reply_new_run(Call *call, const Wish *wish);
@@ -80,6 +97,8 @@ Status answer_gate(Call *call);
 
 Status answer_runs(Call *call);
 Status answer_rows(Call *call);
+Status answer_culprits(Call *call);
+Status answer_changes(Call *call);
 Status answer_trend(Call *call);
 
 Status answer_reproducer(Call *call);

@@ -154,14 +154,15 @@ static const char **own_field(Submission *submission, const char *name) {
     return NULL;
 }
 
-static Status part_read(Submission *submission, const Part *part, Error *err) {
+static Status part_read(Call *call, Submission *submission, const Part *part) {
+    Error *err = call->err;
     const char *value = text_string(&part->text), **own = own_field(submission, part->name);
     FieldName field = field_name_parse(part->name);
     if (field_takes_files(part->name))
         return file_read(submission->fields, field, part, err);
     if (!own && !field.spec && strcmp(part->name, "label") != 0)
-        return FAIL(err, ERR_INVALID, "unknown form field '%.80s'; /openapi.json lists the fields",
-                    part->name);
+        return FAIL(err, ERR_INVALID, "unknown form field '%.80s'; %s/openapi.json lists the fields",
+                    part->name, call_base(call));
     if (strlen(value) != part->text.length)
         return FAIL(err, ERR_INVALID, "the field '%s' holds a NUL; it takes text", part->name);
     if (own) {
@@ -182,7 +183,7 @@ Status submission_read(Call *call, Submission *submission) {
     if (!submission->labels || !submission->fields)
         return FAIL_MEMORY(call->err);
     VEC_EACH (part, &call->form.parts)
-        TRY(part_read(submission, part, call->err));
+        TRY(part_read(call, submission, part));
     return OK;
 }
 
@@ -201,8 +202,8 @@ Status fields_resolve(Call *call, Txn *txn, json_t *fields) {
         TRY(blob_size(txn, sha256, access_scope(call), &size));
         if (size < 0)
             return REFUSE(call->request, 422,
-                          "'%s' names sha256:%s, which is not stored; PUT it to /v1/blobs/ first",
-                          member_text(field, "name"), sha256);
+                          "'%s' names sha256:%s, which is not stored; PUT it to %s/v1/blobs/ first",
+                          member_text(field, "name"), sha256, call_base(call));
         TRY(json_put(field, "size", json_integer(size), call->err));
     }
     return OK;
@@ -227,7 +228,8 @@ Status fields_check(Call *call, const char *kind, const json_t *fields, Renderin
     json_auto_t *description = NULL;
     CLEANUP(options_free) Options options = {0};
     if (!job_kind_find(kind, &options.kind))
-        return REFUSE(call->request, 400, "'kind' must be compare, check, trace or einsum, not '%s'", kind);
+        return REFUSE(call->request, 400, "'kind' must be compare, fix, check, trace or einsum, not '%s'",
+                      kind);
     TRY(job_describe(kind, fields, &description, call->err));
     if (job_options(description, &options, call->err) != OK)
         return REFUSE(call->request, call->err->status == ERR_MEMORY ? 503 : 400, "%s", call->err->message);

@@ -3,6 +3,7 @@
 
 #include "api/fields.h"
 #include "store/baselines.h"
+#include "store/space.h"
 
 static Status digest_read(Call *call, Digest *digest) {
     if (strlen(call->arguments[0]) != DIGEST_LENGTH || !digest_parse(call->arguments[0], digest))
@@ -37,16 +38,25 @@ Status answer_put_blob(Call *call) {
 }
 
 /* Whoever asks is about to name the blob in a form, so its period of grace starts anew. */
-Status answer_has_blob(Call *call) {
-    Digest named;
+static Status blob_reserve(Call *call, const char *sha256) {
     int64_t size;
-    TRY(digest_read(call, &named));
     WRITE_TXN(txn, call->store, call->err);
-    TRY(blob_size(&txn, named.hex, access_scope(call), &size));
+    TRY(blob_size(&txn, sha256, access_scope(call), &size));
     if (size < 0)
         return REFUSE(call->request, 404, "there is no such blob");
-    TRY(blob_touch(&txn, named.hex));
-    TRY(txn_commit(&txn));
+    TRY(blob_touch(&txn, sha256));
+    return txn_commit(&txn);
+}
+
+/* A damaged blob counts as absent, so that the client sends it again. */
+Status answer_has_blob(Call *call) {
+    Digest named;
+    bool sound;
+    TRY(digest_read(call, &named));
+    TRY(blob_reserve(call, named.hex));
+    TRY(blob_inspect(call->store, named.hex, NULL, &sound, call->err));
+    if (!sound)
+        return REFUSE(call->request, 404, "the blob %s is damaged or missing", named.hex);
     return reply_static(call->request, 200, NULL, "", 0);
 }
 
@@ -123,7 +133,7 @@ Status answer_delete_baseline(Call *call) {
     json_auto_t *baseline = NULL;
     const char *project;
     TRY(access_query_project(call, &project));
-    WRITE_TXN(txn, call->store, call->err);
+    DELETING_TXN(txn, call->store, call->err);
     TRY(baseline_find(call, &txn, project, &baseline));
     TRY(baseline_delete(&txn, project, call->arguments[0]));
     TRY(txn_commit(&txn));

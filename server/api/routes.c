@@ -10,24 +10,27 @@
 #include "watch/log.h"
 
 #define RENDERING "format column-size verbose"
+#define RUN_FILTERS "project branch commit verdict diagnosis state kind passed label since "
 #define PAGING "limit cursor"
 #define OF_A_RUN "/v1/runs/*"
 
 static const Route routes[] = {
     {"POST", "/v1/runs", "createRun", ROLE_WRITE, "wait gate " RENDERING, answer_create_run, BODY_FORM,
      admit_run},
-    {"GET", "/v1/runs", "listRuns", ROLE_READ,
-     "project branch commit verdict state kind passed label since " PAGING, answer_runs},
-    {"GET", OF_A_RUN, "getRun", ROLE_READ, "wait " RENDERING, answer_run},
+    {"GET", "/v1/runs", "listRuns", ROLE_READ, RUN_FILTERS PAGING, answer_runs},
+    {"GET", OF_A_RUN, "getRun", ROLE_READ, "wait since " RENDERING, answer_run},
     {"DELETE", OF_A_RUN, "deleteRun", ROLE_ADMIN, "", answer_delete_run},
     {"GET", OF_A_RUN "/rows", "listRows", ROLE_READ,
-     "mark kind op-type name min-error min-local-error sort from " PAGING, answer_rows},
-    {"GET", OF_A_RUN "/gate", "getGate", ROLE_READ, "wait " RENDERING, answer_gate},
+     "mark kind op-type name min-error min-local-error sort from fields " PAGING, answer_rows},
+    {"GET", OF_A_RUN "/gate", "getGate", ROLE_READ, "wait since " RENDERING, answer_gate},
+    {"GET", OF_A_RUN "/changes", "getChanges", ROLE_READ, "since", answer_changes},
     {"POST", OF_A_RUN "/cancel", "cancelRun", ROLE_WRITE, "", answer_cancel_run},
     {"GET", OF_A_RUN "/culprits/*/reproducer", "getReproducer", ROLE_READ, "", answer_reproducer},
     {"GET", OF_A_RUN "/rows/*/tensor", "getTensor", ROLE_READ, "side", answer_tensor},
     {"GET", OF_A_RUN "/model", "getModel", ROLE_READ, "", answer_model},
-    {"GET", "/v1/trend", "getTrend", ROLE_READ, "output project branch " PAGING, answer_trend},
+    {"GET", "/v1/trend", "getTrend", ROLE_READ, "output metric project branch label " PAGING, answer_trend},
+    {"GET", "/v1/culprits", "listCulprits", ROLE_READ,
+     "op-type cause nature evidence fingerprint accepted " RUN_FILTERS PAGING, answer_culprits},
     {"PUT", "/v1/blobs/*", "putBlob", ROLE_WRITE, "project", answer_put_blob, BODY_FILE, admit_blob},
     {"HEAD", "/v1/blobs/*", "hasBlob", ROLE_READ, "", answer_has_blob},
     {"GET", "/v1/baselines", "listBaselines", ROLE_READ, "project", answer_baselines},
@@ -71,7 +74,8 @@ static Status route_find(Call *call) {
         text_printf(&allowed, "%s%s", allowed.length ? ", " : "", route->method);
     }
     if (!allowed.length)
-        return REFUSE(request, 404, "there is no route '%.200s'; /openapi.json lists them", request->path);
+        return REFUSE(request, 404, "there is no route '%.200s'; %s/openapi.json lists them", request->path,
+                      call_base(call));
     Status refusal =
         REFUSE(request, 405, "this route takes %s, not %.20s", text_string(&allowed), request->method);
     TRY(reply_problem(request, NULL));
@@ -86,18 +90,6 @@ static Status size_check(const Call *call, int64_t size) {
                       "the upload is larger than this server's limit of %lld bytes; its operator can raise "
                       "--max-upload",
                       (long long)most);
-    return OK;
-}
-
-/* The reserve lets the database go on ending and deleting runs when uploads no longer fit. */
-static Status room_check(const Call *call, int64_t coming) {
-    if (call->service->over_quota)
-        return REFUSE(call->request, 507,
-                      "the server's disk quota is full of baselines and recent runs; try again later, or "
-                      "have its operator raise --quota");
-    if (storage_free_space(call->store) - coming < call->service->config->min_free)
-        return REFUSE(call->request, 507,
-                      "the server's disk is too full for this upload; free some space and try again");
     return OK;
 }
 

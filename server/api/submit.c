@@ -3,16 +3,21 @@
 
 #include "api/fields.h"
 #include "store/baselines.h"
+#include "store/space.h"
 #include "watch/log.h"
 
 #define IDEMPOTENCY_KEY "Idempotency-Key"
 
-static Status queue_check(Call *call, Txn *txn) {
-    int64_t queued;
-    TRY(runs_count_unfinished(txn, "queued", &queued));
-    if (queued >= call->service->config->max_queue)
+/* So that one project cannot shut the others out, a full queue still takes one run of each, up to twice its
+ * limit. The project is NULL while it is not known. */
+static Status queue_check(Call *call, Txn *txn, const char *project) {
+    int64_t most = call->service->config->max_queue, queued, own = 0;
+    TRY(runs_count_unfinished(txn, "queued", NULL, &queued));
+    if (queued >= most && project)
+        TRY(runs_count_unfinished(txn, "queued", project, &own));
+    if (own || queued >= 2 * most)
         return REFUSE(call->request, 429, "the queue is at its limit of %lld runs; try again shortly",
-                      (long long)call->service->config->max_queue);
+                      (long long)most);
     return OK;
 }
 
@@ -24,7 +29,7 @@ Status admit_run(Call *call) {
         return *key ? name_check(IDEMPOTENCY_KEY, key, call->err)
                     : REFUSE(call->request, 400, IDEMPOTENCY_KEY " is empty");
     READ_TXN(txn, call->store, call->err);
-    return queue_check(call, &txn);
+    return queue_check(call, &txn, access_scope(call));
 }
 
 /* Of content alone: a retry may name by its hash a file that the first attempt uploaded. */
@@ -49,9 +54,10 @@ static Status baseline_apply(Call *call, Txn *txn, const Submission *form, const
     json_auto_t *baseline = NULL;
     TRY(baseline_read(txn, project, form->baseline_name, &baseline));
     if (!baseline)
-        return REFUSE(call->request, 422, "there is no baseline '%s' %s%s%s; PUT it to /v1/baselines/ first",
+        return REFUSE(call->request, 422,
+                      "there is no baseline '%s' %s%s%s; PUT it to %s/v1/baselines/ first",
                       form->baseline_name, *project ? "in the project '" : "outside a project", project,
-                      *project ? "'" : "");
+                      *project ? "'" : "", call_base(call));
     return fields_inherit(form->fields, json_object_get(baseline, "request"), call->err);
 }
 
@@ -78,7 +84,7 @@ static Status run_accept(Call *call, Submission *form, const NewRun *run, Render
         TRY(baseline_apply(call, &txn, form, run->project));
     TRY(fields_check(call, run->kind, form->fields, rendering));
 
-    TRY(queue_check(call, &txn));
+    TRY(queue_check(call, &txn, run->project));
     TRY(form_store_uploads(&call->form, &txn, run->project));
     TRY(run_insert(&txn, run, &call->run));
     return txn_commit(&txn);
@@ -115,14 +121,14 @@ Status answer_create_run(Call *call) {
 /* Cancels the run unless it has ended, and may then delete it. */
 static Status run_withdraw(Call *call, bool remove) {
     bool cancelled;
-    WRITE_TXN(txn, call->store, call->err);
+    DELETING_TXN(txn, call->store, call->err);
     TRY(call_find_run(call, &txn, call->arguments[0]));
     TRY(run_abort(&txn, call->run.seq, "cancelled", "The run was cancelled.", &cancelled));
     if (remove)
         TRY(run_delete(&txn, call->run.seq));
     TRY(txn_commit(&txn));
+    queue_tell_ended(call->service->queue, call->run.seq, remove);
     if (cancelled) {
-        queue_tell_ended(call->service->queue, call->run.seq);
         meters_add(call->service->meters, METER_RUNS_ENDED, "state=\"cancelled\"", 1);
         log_event("info", "run_ended", json_pack("{s:s, s:s}", "run", call->run.id, "state", "cancelled"));
     }

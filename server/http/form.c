@@ -23,7 +23,8 @@ static Status part_finish(Form *form) {
     return part && part->is_upload ? upload_finish(&part->upload, form->store, &form->request->err) : OK;
 }
 
-static Status part_begin(Form *form, const char *name, const char *file_name) {
+static Status part_begin(void *context, const char *name, const char *file_name) {
+    Form *form = context;
     Error *err = &form->request->err;
     TRY(part_finish(form));
     if (form->parts.count == FORM_MOST_PARTS)
@@ -39,18 +40,8 @@ static Status part_begin(Form *form, const char *name, const char *file_name) {
     return part.is_upload ? upload_open(&part_last(form)->upload, form->store, err) : OK;
 }
 
-/* The library may announce one part twice, the first time without data. */
-static bool part_is_announced(const Part *part, const char *name, const char *file_name) {
-    return part && !part->text.length && !part->upload.size && strcmp(part->name, name) == 0 &&
-           strcmp(part->file_name ?: "", file_name ?: "") == 0;
-}
-
-static Status part_receive(Form *form, const char *name, const char *file_name, const char *bytes,
-                           uint64_t offset, size_t size) {
-    if (!name)
-        return REFUSE(form->request, 400, "a part of the form has no name");
-    if (!part_last(form) || (offset == 0 && !part_is_announced(part_last(form), name, file_name)))
-        TRY(part_begin(form, name, file_name));
+static Status part_receive(void *context, const char *bytes, size_t size) {
+    Form *form = context;
     Part *part = part_last(form);
     if (part->is_upload)
         return upload_write(&part->upload, bytes, size, &form->request->err);
@@ -63,37 +54,44 @@ static enum MHD_Result reader_tell(void *context, enum MHD_ValueKind kind, const
                                    const char *file_name, const char *media_type, const char *encoding,
                                    const char *bytes, uint64_t offset, size_t size) {
     Form *form = context;
-    (void)kind, (void)media_type, (void)encoding;
+    (void)kind, (void)file_name, (void)media_type, (void)encoding;
+    /* The library may announce a field without data first. */
+    const Part *last = part_last(form);
+    if (form->status == OK && (!last || (!offset && (last->text.length || strcmp(last->name, name) != 0))))
+        form->status = part_begin(form, name, NULL);
     if (form->status == OK)
-        form->status = part_receive(form, name, file_name, bytes, offset, size);
+        form->status = part_receive(form, bytes, size);
     return form->status == OK ? MHD_YES : MHD_NO;
 }
 
 Status form_begin(Form *form, Request *request, const Storage *store, bool (*takes_files)(const char *)) {
+    static const char multipart[] = MHD_HTTP_POST_ENCODING_MULTIPART_FORMDATA;
+    const char *type = request_header(request, MHD_HTTP_HEADER_CONTENT_TYPE) ?: "";
     *form = (Form){request, store, takes_files};
+    if (strncasecmp(type, multipart, strlen(multipart)) == 0)
+        return multipart_open(&form->multipart, type, (PartSink){part_begin, part_receive, form},
+                              &request->err);
     form->reader = MHD_create_post_processor(request->connection, READER_BYTES, reader_tell, form);
     if (!form->reader)
         return REFUSE(request, 415, "the body must be multipart/form-data, as curl -F sends it");
     return OK;
 }
 
-static Status form_check(const Form *form, enum MHD_Result result) {
+static Status reader_check(const Form *form, enum MHD_Result result) {
     TRY(form->status);
-    if (result != MHD_YES)
-        return REFUSE(form->request, 400,
-                      "the form is cut short or malformed; check that the boundary is the "
-                      "last parameter of its Content-Type");
-    return OK;
+    return result == MHD_YES ? OK : REFUSE(form->request, 400, "the form is cut short or malformed");
 }
 
 Status form_receive(Form *form, const char *bytes, size_t size) {
-    return form_check(form, MHD_post_process(form->reader, bytes, size));
+    return form->reader ? reader_check(form, MHD_post_process(form->reader, bytes, size))
+                        : multipart_receive(&form->multipart, bytes, size, &form->request->err);
 }
 
 Status form_finish(Form *form) {
-    enum MHD_Result result = MHD_destroy_post_processor(form->reader);
+    struct MHD_PostProcessor *reader = form->reader;
     form->reader = NULL;
-    TRY(form_check(form, result));
+    TRY(reader ? reader_check(form, MHD_destroy_post_processor(reader))
+               : multipart_finish(&form->multipart, &form->request->err));
     return part_finish(form);
 }
 
@@ -105,6 +103,7 @@ void form_free(Form *form) {
         upload_discard(&part->upload, form->store);
         text_free(&part->text);
     }
+    multipart_free(&form->multipart);
     vec_free(&form->parts);
     arena_free(&form->arena);
     *form = (Form){0};

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/vec.h"
+#include "http/multipart.h"
 #include "http/request.h"
 #include "store/blobs.h"
 
@@ -20,7 +21,8 @@ typedef struct Form {
     Request *request;
     const Storage *store;
     bool (*takes_files)(const char *name);
-    struct MHD_PostProcessor *reader;
+    Multipart multipart;
+    struct MHD_PostProcessor *reader; /* of a URL-encoded body; otherwise NULL */
     Status status;
     Arena arena;
     size_t text_size;

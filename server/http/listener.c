@@ -1,6 +1,7 @@
 #include "http/listener.h"
 
 #include <errno.h>
+#include <math.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -8,11 +9,31 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/parse.h"
 #include "store/disk.h"
 #include "watch/log.h"
 
 /* A client that is still sending sees a reset rather than the refusal, so this much is read and dropped. */
 enum { POLITE_BYTES = 256 << 20, CONNECTION_BYTES = 96 << 10 };
+
+/* For the body of a request that is not entitled. */
+enum { STRANGER_SECONDS = 10 };
+
+static void connection_tell(void *context, struct MHD_Connection *connection, void **guest,
+                            enum MHD_ConnectionNotificationCode news) {
+    Listener *listener = context;
+    if (news == MHD_CONNECTION_NOTIFY_CLOSED)
+        guest_remove(&listener->guests, *guest);
+    else
+        *guest = guest_add(&listener->guests, request_socket(&(Request){connection}),
+                           listener->config->idle_timeout);
+}
+
+static void request_allow(Listener *listener, const Request *request, double seconds) {
+    Guest *guest =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    guest_allow(&listener->guests, guest, seconds, request->entitled);
+}
 
 static enum MHD_Result request_send(Request *request) {
     if (request->refused && !request->response && reply_problem(request, NULL) != OK)
@@ -23,6 +44,8 @@ static enum MHD_Result request_send(Request *request) {
 
 static enum MHD_Result request_begin(Listener *listener, Request *request) {
     request->refused = listener->handler.begin(listener->handler.context, request) != OK;
+    request_allow(listener, request,
+                  request->entitled ? INFINITY : fmin(listener->config->idle_timeout, STRANGER_SECONDS));
     bool waits_to_send = request_header(request, MHD_HTTP_HEADER_EXPECT) != NULL;
     if (request->refused && (waits_to_send || request_length(request) > POLITE_BYTES))
         return request_send(request);
@@ -68,6 +91,7 @@ static void request_end(void *context, struct MHD_Connection *connection, void *
     (void)connection, (void)how;
     if (!*state)
         return;
+    request_allow(listener, *state, listener->config->idle_timeout); /* for the next one's headers */
     listener->handler.end(*state);
     request_free(*state);
     *state = NULL;
@@ -91,7 +115,7 @@ static bool address_is_loopback(const struct sockaddr *address) {
 static Status address_resolve(const char *text, struct addrinfo **found, Error *err) {
     const char *colon = strrchr(text, ':');
     int64_t port;
-    if (!colon || colon == text || !count_parse(colon + 1, &port) || port > UINT16_MAX)
+    if (!colon || colon == text || integer_parse(colon + 1, 0, UINT16_MAX, &port, err) != OK)
         return FAIL(err, ERR_INVALID, "it must be HOST:PORT, as in 127.0.0.1:8080");
     int brackets = text[0] == '[' && colon[-1] == ']';
     char host[NI_MAXHOST];
@@ -155,6 +179,7 @@ Status listener_start(Listener *listener, Handler handler, const char *spool_fol
     const Config *config = listener->config;
     listener->handler = handler;
     listener->spool_folder = spool_folder;
+    TRY(guests_open(&listener->guests, config->max_connections, err));
     if (listen(listener->socket, SOMAXCONN) != 0)
         return FAIL(err, ERR_IO, "cannot listen on '%s': %s", config->listen, strerror(errno));
     struct MHD_OptionItem tls[] = {{config->tls_cert ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
@@ -168,6 +193,7 @@ Status listener_start(Listener *listener, Handler handler, const char *spool_fol
     listener->daemon = MHD_start_daemon(flags, 0, NULL, NULL, request_step, listener,
         MHD_OPTION_EXTERNAL_LOGGER, library_log, NULL,
         MHD_OPTION_LISTEN_SOCKET, listener->socket,
+        MHD_OPTION_NOTIFY_CONNECTION, connection_tell, listener,
         MHD_OPTION_NOTIFY_COMPLETED, request_end, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)config->max_connections,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)(config->idle_timeout + 0.999),
@@ -193,6 +219,7 @@ bool listener_drain(Listener *listener) {
 void listener_close(Listener *listener) {
     if (listener->daemon)
         MHD_stop_daemon(listener->daemon);
+    guests_close(&listener->guests);
     descriptor_close(&listener->socket);
     text_free(&listener->certificate);
     text_free(&listener->key);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "config.h"
+#include "http/guests.h"
 #include "http/request.h"
 
 /* A step that fails ends in a problem document, unless it has made an answer itself. */
@@ -24,6 +25,7 @@ typedef struct Listener {
     bool loopback;
     char url[128];
     struct MHD_Daemon *daemon;
+    Guests guests;
     Text certificate, key;
     atomic_int requests; /* in flight */
 } Listener;

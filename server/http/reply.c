@@ -5,17 +5,15 @@
 #include <unistd.h>
 
 #include "http/request.h"
-#include "store/disk.h"
+#include "store/sql.h"
 
-enum { SPOOL_MEMORY = 1 << 20 };
+enum { SPOOL_MEMORY = 256 << 10 };
 
 static Status spool_append(Spool *spool, const char *bytes, size_t size) {
     if (!spool->file && spool->memory.length + size > SPOOL_MEMORY) {
-        Path path = path_of("%s/reply-XXXXXX", spool->folder);
-        int fd = mkostemp(path.text, O_CLOEXEC);
+        int fd = disk_open_nameless(spool->folder);
         if (fd < 0)
             return disk_failure("prepare the answer", &spool->err);
-        unlink(path.text);
         spool->file = fd;
         TRY(disk_write(fd, spool->memory.bytes, spool->memory.length, &spool->err));
         text_free(&spool->memory);
@@ -92,9 +90,13 @@ Status reply_spool(Request *request, unsigned status, const char *media_type) {
 Status reply_json(Request *request, unsigned status, const char *media_type, const json_t *value) {
     FILE *out;
     TRY(reply_open(request, &out));
-    if (!value || json_dumpf(value, out, JSON_INDENT(2)) != 0)
+    LOCAL_STRING(json) = value ? json_dumps(value, JSON_INDENT(2)) : NULL;
+    if (!json)
         return FAIL_MEMORY(&request->err);
-    fputc('\n', out);
+    LOCAL_TEXT(visible);
+    text_add_for(&visible, json, strlen(json), MEDIUM_JSON);
+    TRY(text_status(&visible, &request->err));
+    fprintf(out, "%s\n", text_string(&visible));
     return reply_spool(request, status, media_type);
 }
 
@@ -104,16 +106,13 @@ Status reply_static(Request *request, unsigned status, const char *media_type, c
                      MHD_create_response_from_buffer(size, (void *)bytes, MHD_RESPMEM_PERSISTENT));
 }
 
-Status reply_file(Request *request, const char *media_type, const char *file_name, int fd) {
+Status reply_file(Request *request, unsigned status, const char *media_type, int fd) {
     struct stat info;
     if (fstat(fd, &info) != 0 || fcntl(fd, F_SETFL, 0) != 0) {
         close(fd);
         return disk_failure("read the download", &request->err);
     }
-    char disposition[160];
-    snprintf(disposition, sizeof disposition, "attachment; filename=\"%s\"", file_name);
-    TRY(reply_descriptor(request, 200, media_type, fd, info.st_size));
-    return reply_header(request, MHD_HTTP_HEADER_CONTENT_DISPOSITION, disposition);
+    return reply_descriptor(request, status, media_type, fd, info.st_size);
 }
 
 static unsigned status_of_failure(Status status) {
@@ -142,9 +141,15 @@ Status reply_problem(Request *request, json_t *more) {
     return status == 429 || status == 503 ? reply_header(request, MHD_HTTP_HEADER_RETRY_AFTER, "5") : OK;
 }
 
-void request_free(Request *request) {
+void reply_withdraw(Request *request) {
     if (request->response)
         MHD_destroy_response(request->response);
+    request->response = NULL;
+    request->status = 0;
     spool_free(&request->spool);
+}
+
+void request_free(Request *request) {
+    reply_withdraw(request);
     free(request);
 }

@@ -1,32 +1,26 @@
 #include "http/request.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/parse.h"
 
 const char *request_header(const Request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
 }
 
-bool count_parse(const char *text, int64_t *count) {
-    char *end;
-    errno = 0;
-    *count = strtoll(text, &end, 10);
-    return isdigit((unsigned char)*text) && !*end && !errno;
-}
-
 int64_t request_length(const Request *request) {
     const char *text = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
     int64_t length;
-    return text && count_parse(text, &length) ? length : 0;
+    return text && integer_parse(text, 0, INT64_MAX, &length, &(Error){0}) == OK ? length : 0;
+}
+
+int request_socket(const Request *request) {
+    return MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
 bool request_client_is_gone(void *request) {
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(((Request *)request)->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    return info && poll(&(struct pollfd){info->connect_fd, POLLRDHUP}, 1, 0) > 0;
+    return poll(&(struct pollfd){request_socket(request), POLLRDHUP}, 1, 0) > 0;
 }
 
 static bool name_matches(const char *given, const char *name, size_t length) {
@@ -99,44 +93,28 @@ Status query_allow(Request *request, const char *names) {
     return inspection.status;
 }
 
+static Status parameter_blame(Request *request, const char *name, Status status) {
+    TRY_IN(&request->err, status, "the query parameter '%s'", name);
+    return OK;
+}
+
 Status query_integer(Request *request, const char *name, int64_t lowest, int64_t highest, int64_t *value) {
     const char *text = query_value(request, name);
-    if (text && (!count_parse(text, value) || *value < lowest || *value > highest))
-        return REFUSE(request, 400, "'%s' must be a whole number from %lld to %lld, not '%.80s'", name,
-                      (long long)lowest, (long long)highest, text);
-    return OK;
+    return text ? parameter_blame(request, name, integer_parse(text, lowest, highest, value, &request->err))
+                : OK;
 }
 
 Status query_number(Request *request, const char *name, double highest, double *value) {
     const char *text = query_value(request, name);
-    if (!text)
-        return OK;
-    char *end;
-    *value = strtod(text, &end);
-    if (end == text || *end || !(*value >= 0 && *value <= highest))
-        return REFUSE(request, 400, "'%s' must be a number from 0 to %g, not '%.80s'", name, highest, text);
-    return OK;
+    return text ? parameter_blame(request, name, number_parse(text, 0, highest, value, &request->err)) : OK;
 }
 
 Status query_flag(Request *request, const char *name, bool *value) {
     const char *text = query_value(request, name);
-    if (!text)
-        return OK;
-    *value = strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
-    if (!*value && strcasecmp(text, "false") != 0 && strcmp(text, "0") != 0)
-        return REFUSE(request, 400, "'%s' must be true or false, not '%.80s'", name, text);
-    return OK;
+    return text ? parameter_blame(request, name, flag_parse(text, value, &request->err)) : OK;
 }
 
 Status query_choice(Request *request, const char *name, const char *const *choices, int *value) {
     const char *text = query_value(request, name);
-    if (!text)
-        return OK;
-    LOCAL_TEXT(listed);
-    for (*value = 0; choices[*value]; ++*value) {
-        if (strcmp(text, choices[*value]) == 0)
-            return OK;
-        text_printf(&listed, "%s%s", *value ? ", " : "", choices[*value]);
-    }
-    return REFUSE(request, 400, "'%s' must be one of %s; not '%.80s'", name, text_string(&listed), text);
+    return text ? parameter_blame(request, name, choice_parse(text, choices, value, &request->err)) : OK;
 }

@@ -29,7 +29,8 @@ typedef struct Request {
     struct MHD_Response *response;
     Spool spool;
     bool refused, answered;
-    void *state; /* the handler's */
+    bool entitled; /* its client has shown a right to more than public pages */
+    void *state;   /* the handler's */
 } Request;
 
 /* Fails with this HTTP status. A failure without one gets the status that suits its Status. */
@@ -41,6 +42,7 @@ const char *request_header(const Request *request, const char *name);
 
 /* What Content-Length promises; 0 without it. */
 int64_t request_length(const Request *request);
+int request_socket(const Request *request);
 bool request_client_is_gone(void *request);
 
 /* Refuses a query parameter that is not among these, which spaces separate. So a typo in `gate`
@@ -57,9 +59,6 @@ MUST_USE Status query_number(Request *request, const char *name, double highest,
 MUST_USE Status query_flag(Request *request, const char *name, bool *value);
 MUST_USE Status query_choice(Request *request, const char *name, const char *const *choices, int *value);
 
-/* False unless the text is a whole number from 0 up, and nothing else. */
-bool count_parse(const char *text, int64_t *count);
-
 /* Write to the stream, then call reply_spool. */
 MUST_USE Status reply_open(Request *request, FILE **out);
 MUST_USE Status reply_spool(Request *request, unsigned status, const char *media_type);
@@ -71,13 +70,16 @@ MUST_USE Status reply_json(Request *request, unsigned status, const char *media_
 MUST_USE Status reply_static(Request *request, unsigned status, const char *media_type, const void *bytes,
                              size_t size);
 
-/* A download. It takes the descriptor. */
-MUST_USE Status reply_file(Request *request, const char *media_type, const char *file_name, int fd);
+/* It takes the descriptor. */
+MUST_USE Status reply_file(Request *request, unsigned status, const char *media_type, int fd);
 
 /* An RFC 9457 document for the request's error, with the members of `more`, which may be NULL. */
 MUST_USE Status reply_problem(Request *request, json_t *more);
 
 /* After one of the above. */
 MUST_USE Status reply_header(Request *request, const char *name, const char *value);
+
+/* Drops an answer that has been made, for a refusal to take its place. */
+void reply_withdraw(Request *request);
 
 void request_free(Request *request);

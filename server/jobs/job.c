@@ -9,8 +9,6 @@
 #include "base/file.h"
 #include "store/blobs.h"
 
-enum { LARGEST_HEAD = 64 << 20 };
-
 const char *member_text(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
@@ -61,7 +59,10 @@ Status job_describe(const char *kind, const json_t *fields, json_t **description
             TRY(job_set(*description, member_text(field, "name"),
                         json_incref(json_object_get(field, "value")), err));
     }
-    return OK;
+    if (strcmp(kind, "fix") != 0)
+        return OK;
+    TRY(job_set(*description, "output", json_string(JOB_MODEL), err));
+    return job_set(*description, "one-file", json_string("true"), err);
 }
 
 Status job_options(const json_t *description, Options *options, Error *err) {
@@ -116,20 +117,4 @@ int job_open_output(const char *folder, const char *name) {
     if (fd >= 0 && (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode)))
         descriptor_close(&fd);
     return fd;
-}
-
-Status job_read_head(const char *folder, json_t **head, Error *err) {
-    int fd = job_open_output(folder, JOB_HEAD);
-    CLEANUP(stream_close) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-    struct stat info;
-    if (!file || fstat(fd, &info) != 0)
-        return FAIL(err, ERR_INVALID, "the worker left no report");
-    if (info.st_size > LARGEST_HEAD)
-        return FAIL(err, ERR_INVALID, "the report is larger than the limit of %d MiB, without its rows",
-                    LARGEST_HEAD >> 20);
-    *head = json_loadf(file, JSON_ALLOW_NUL, NULL);
-    const char *state = member_text(*head, "state");
-    if (!state || (strcmp(state, "done") != 0 && strcmp(state, "failed") != 0))
-        return FAIL(err, ERR_INVALID, "the worker left a broken report");
-    return OK;
 }

@@ -80,7 +80,7 @@ static Status worker_spawn(Process *process, int output, Error *err) {
     return command_spawn(process, "/bin/sh", argv, output, err);
 }
 
-static void line_take(Process *process) {
+static void line_handle(Process *process) {
     char *line = process->line, *phase;
     line[process->line_length] = 0;
     process->line_length = 0;
@@ -107,7 +107,7 @@ static bool output_read(Process *process) {
     ssize_t count = read(process->output, bytes, sizeof bytes);
     for (ssize_t i = 0; i < count; i++) {
         if (bytes[i] == '\n')
-            line_take(process);
+            line_handle(process);
         else if (process->line_length + 1 < sizeof process->line)
             process->line[process->line_length++] = bytes[i];
     }

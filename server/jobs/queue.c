@@ -6,21 +6,24 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "base/file.h"
+#include "base/links.h"
 #include "jobs/attempt.h"
 #include "jobs/job.h"
+#include "jobs/turns.h"
+#include "store/history.h"
 #include "watch/log.h"
 
-enum { MOST_PRODUCTS_WAITING = 64 };
+enum { MOST_DOWNLOADS_WAITING = 64, RENDERERS = 2, EINSUM_PATIENCE_SECONDS = 30 };
 
-/* A job that holds one of the pool's places. */
+/* A job that has a place, or waits for one. A run's is on the heap, and a download's on its client's stack.
+ */
 typedef struct Job {
-    struct Job *next;
+    Ticket ticket; /* first, so that a ticket is its job */
     Queue *queue;
-    int64_t seq;   /* 0 for a product */
-    Client client; /* of a product */
-    bool alone, withdrawn;
-    Attempt attempt;
+    Turns *turns;
+    RunRecord run; /* that it does, or makes a download of */
+    Client client; /* of a download */
+    atomic_bool withdrawn;
     char phase[64];
     double share;
 } Job;
@@ -37,29 +40,15 @@ struct Queue {
     Storage *store;
     Meters *meters;
     VEC(pthread_t) runners;
-    pthread_mutex_t turn; /* held by the runner that takes the next run, so that none overtakes it */
+    pthread_mutex_t listing; /* over the next */
+    int64_t last_listed;     /* no queued run up to this one lacks a job */
 
     pthread_mutex_t lock; /* over all below, and over the lists' items */
     pthread_cond_t changed;
-    Job *jobs, *next_run; /* the second waits for a place */
+    Turns workers, renderers; /* apart, so that reading a report never waits for a run */
     Waiter *waiters;
-    int products_waiting;
-    bool added, draining, stopped;
+    bool draining, stopped;
 };
-
-static void mutex_release(pthread_mutex_t **mutex) {
-    pthread_mutex_unlock(*mutex);
-}
-
-#define HOLD(mutex)                                                                                          \
-    CLEANUP(mutex_release) __attribute__((unused)) pthread_mutex_t *held = (pthread_mutex_lock(mutex), mutex)
-
-#define UNLINK(head, item)                                                                                   \
-    for (__typeof__(item) *link = &(head); *link; link = &(*link)->next)                                     \
-        if (*link == (item)) {                                                                               \
-            *link = (item)->next;                                                                            \
-            break;                                                                                           \
-        }
 
 static void wait_briefly(Queue *queue, pthread_cond_t *condition, double seconds) {
     struct timespec until;
@@ -71,35 +60,24 @@ static void wait_briefly(Queue *queue, pthread_cond_t *condition, double seconds
 }
 
 static bool job_is_wanted(const Job *job) {
-    return !job->withdrawn && !job->queue->stopped && (job->seq || !job->client.is_gone(job->client.context));
+    return !job->withdrawn && (!job->ticket.is_download || !job->client.is_gone(job->client.context));
 }
 
-static bool place_is_free(const Queue *queue, const Job *job) {
-    int64_t busy = 0;
-    for (const Job *other = queue->jobs; other; other = other->next, busy++)
-        if (other->alone || job->alone)
-            return false;
-    return busy < queue->config->workers && (!job->seq || !queue->products_waiting);
+/* With the lock held, as is the next. */
+static void place_take(Job *job) {
+    turns_seat(job->turns, &job->ticket);
+    pthread_cond_broadcast(&job->queue->changed);
 }
 
-/* With the lock held. False if the job should not start after all. */
-static bool place_take(Queue *queue, Job *job) {
-    while (!queue->draining && job_is_wanted(job)) {
-        if (place_is_free(queue, job)) {
-            job->next = queue->jobs;
-            queue->jobs = job;
-            return true;
-        }
-        wait_briefly(queue, &queue->changed, 1);
-    }
-    return false;
+static void place_give_up(Job *job) {
+    turns_leave(job->turns, &job->ticket);
+    pthread_cond_broadcast(&job->queue->changed);
 }
 
-static void place_leave(Queue *queue, Job *job) {
-    attempt_clear(&job->attempt);
-    HOLD(&queue->lock);
-    UNLINK(queue->jobs, job)
-    pthread_cond_broadcast(&queue->changed);
+static void place_leave(Job *job, Attempt *attempt) {
+    attempt_clear(attempt);
+    HOLD(&job->queue->lock);
+    place_give_up(job);
 }
 
 static bool job_watch(void *watcher, const char *phase, double share) {
@@ -112,9 +90,8 @@ static bool job_watch(void *watcher, const char *phase, double share) {
     return job_is_wanted(job);
 }
 
-static void job_init(Job *job, Queue *queue) {
-    *job = (Job){
-        .queue = queue, .attempt = {queue->config, queue->store, {job_watch, job}}, .phase = "starting"};
+static Attempt attempt_at(Job *job) {
+    return (Attempt){job->queue->config, job->queue->store, {job_watch, job}, &job->withdrawn};
 }
 
 static bool queue_has_stopped(Queue *queue) {
@@ -135,9 +112,8 @@ static void run_fail(Job *job, const Error *cause, bool *ended) {
     char reason[sizeof cause->message + 1];
     snprintf(reason, sizeof reason, "%s.", cause->message);
     reason[0] = (char)toupper((unsigned char)reason[0]);
-    attempt_clear(&job->attempt);
     Error err;
-    while (run_give_up(job->queue, job->seq, reason, ended, &err) != OK) {
+    while (run_give_up(job->queue, job->run.seq, reason, ended, &err) != OK) {
         *ended = false;
         log_failure("run_not_stored", &err);
         if (queue_has_stopped(job->queue))
@@ -146,91 +122,103 @@ static void run_fail(Job *job, const Error *cause, bool *ended) {
     }
 }
 
-static void run_carry_out(Job *job, const RunRecord *run) {
-    Queue *queue = job->queue;
-    double started = clock_seconds();
-    json_auto_t *head = NULL;
-    bool ended = false;
-    Error err;
-    Status status = attempt_run(&job->attempt, run, &head, &ended, &err);
-    if (status != OK)
-        run_fail(job, &err, &ended);
-    if (!ended)
-        return;
-    const char *state = status == OK ? member_text(head, "state") : "failed";
-    double seconds = clock_seconds() - started;
-    meters_add(queue->meters, METER_RUNS_ENDED, strcmp(state, "done") ? "state=\"failed\"" : "state=\"done\"",
-               1);
-    meters_add(queue->meters, METER_RUN_SECONDS, "", seconds);
-    log_event(status == OK ? "info" : "warning", "run_ended",
-              json_pack("{s:s, s:s, s:f, s:o}", "run", run->id, "state", state, "seconds", seconds, "summary",
-                        json_text(status == OK ? member_text(head, "summary") : err.message)));
-    queue_tell_ended(queue, run->seq);
-}
-
-static Status run_peek(Storage *store, RunRecord *run, Error *err) {
+static Status summary_read(Storage *store, int64_t seq, json_t **summary, Error *err) {
     READ_TXN(txn, store, err);
-    return run_find_next_queued(&txn, run);
+    return history_read_summary(&txn, seq, summary);
 }
 
-static Status run_claim(Storage *store, int64_t seq, bool *started, Error *err) {
+static void run_tell_of(Queue *queue, const RunRecord *run, const char *level, double seconds) {
+    json_auto_t *summary = NULL;
+    (void)!summary_read(queue->store, run->seq, &summary, &(Error){0}); /* it may be deleted by now */
+    bool done = strcmp(member_text(summary, "state") ?: "done", "done") == 0;
+    meters_add(queue->meters, METER_RUNS_ENDED, done ? "state=\"done\"" : "state=\"failed\"", 1);
+    meters_add(queue->meters, METER_RUN_SECONDS, "", seconds);
+    log_event(level, "run_ended",
+              json_pack("{s:s, s:s, s:f, s:O*}", "run", run->id, "state", done ? "done" : "failed", "seconds",
+                        seconds, "summary", json_object_get(summary, "summary")));
+    queue_tell_ended(queue, run->seq, false);
+}
+
+static void run_carry_out(Job *job, Attempt *attempt) {
+    double started = clock_seconds();
+    bool ended = false, disturbed = job->ticket.alone_until && !job->ticket.alone;
+    Error err;
+    Status status =
+        attempt_run(attempt, &job->run,
+                    disturbed ? "The server was busy, so other runs may have disturbed these timings." : NULL,
+                    &ended, &err);
+    if (status != OK) {
+        attempt_clear(attempt);
+        run_fail(job, &err, &ended);
+    }
+    if (ended)
+        run_tell_of(job->queue, &job->run, status == OK ? "info" : "warning", clock_seconds() - started);
+}
+
+static Status run_mark_started(Storage *store, int64_t seq, bool *started, Error *err) {
     WRITE_TXN(txn, store, err);
     TRY(run_start(&txn, seq, started));
     return txn_commit(&txn);
 }
 
-/* Takes a place for the run if there is one, and otherwise waits for news. */
-static bool place_take_for_run(Queue *queue, Job *job, const RunRecord *run) {
-    HOLD(&queue->lock);
-    job_init(job, queue);
-    job->seq = run->seq;
-    job->alone = strcmp(run->kind, "einsum") == 0;
-    if (run->seq) {
-        queue->next_run = job;
-        bool taken = place_take(queue, job);
-        queue->next_run = NULL;
-        return taken;
+/* False if it is no longer queued. On a full disk it has to wait for room. */
+static bool run_claim(Job *job) {
+    for (Error err; !job->withdrawn; sleep(1)) {
+        bool started;
+        if (run_mark_started(job->queue->store, job->run.seq, &started, &err) == OK)
+            return started;
+        log_failure("run_not_started", &err);
     }
-    while (!queue->added && !queue->draining)
-        pthread_cond_wait(&queue->changed, &queue->lock);
-    queue->added = false;
     return false;
 }
 
-static bool queue_is_draining(Queue *queue) {
+/* NULL once the queue drains. */
+static Job *run_take_next(Queue *queue) {
     HOLD(&queue->lock);
-    return queue->draining;
-}
-
-/* The job is listed before the run is marked as running, so a cancellation cannot miss it. */
-static bool run_take_next(Queue *queue, Job *job, RunRecord *run) {
-    HOLD(&queue->turn);
-    while (!queue_is_draining(queue)) {
-        Error err;
-        bool started = false;
-        Status status = run_peek(queue->store, run, &err);
-        if (status == OK && place_take_for_run(queue, job, run)) {
-            status = run_claim(queue->store, run->seq, &started, &err);
-            if (status == OK && started)
-                return true;
-            place_leave(queue, job);
-        }
-        if (status != OK) {
-            log_failure("run_not_started", &err);
-            sleep(1);
+    for (; !queue->draining; wait_briefly(queue, &queue->changed, 1)) {
+        Job *job = (Job *)turns_next(&queue->workers);
+        if (job && !job->ticket.is_download) {
+            place_take(job);
+            return job;
         }
     }
-    return false;
+    return NULL;
 }
 
 static void *runner_work(void *queue) {
-    Job job;
-    RunRecord run;
-    while (run_take_next(queue, &job, &run)) {
-        run_carry_out(&job, &run);
-        place_leave(queue, &job);
+    for (Job *job; (job = run_take_next(queue)); free(job)) {
+        Attempt attempt = attempt_at(job);
+        if (run_claim(job))
+            run_carry_out(job, &attempt);
+        place_leave(job, &attempt);
     }
     return NULL;
+}
+
+static Status run_list(Queue *queue, const RunRecord *run, Error *err) {
+    Job *job = malloc(sizeof *job);
+    if (!job)
+        return FAIL_MEMORY(err);
+    *job = (Job){.queue = queue, .turns = &queue->workers, .run = *run, .phase = "starting"};
+    if (strcmp(run->kind, "einsum") == 0)
+        job->ticket.alone_until = clock_seconds() + EINSUM_PATIENCE_SECONDS;
+    HOLD(&queue->lock);
+    Status status = turns_join(&queue->workers, &job->ticket, run->project, err);
+    if (status != OK)
+        free(job);
+    pthread_cond_broadcast(&queue->changed);
+    return status;
+}
+
+static Status runs_list_new(Queue *queue, Error *err) {
+    HOLD(&queue->listing);
+    READ_TXN(txn, queue->store, err);
+    for (RunRecord run;; queue->last_listed = run.seq) {
+        TRY(run_find_queued_after(&txn, queue->last_listed, &run));
+        if (!run.seq)
+            return OK;
+        TRY(run_list(queue, &run, err));
+    }
 }
 
 Status queue_open(const Config *config, Storage *store, Meters *meters, Queue **opened, Error *err) {
@@ -240,10 +228,13 @@ Status queue_open(const Config *config, Storage *store, Meters *meters, Queue **
     *queue = (Queue){config,
                      store,
                      meters,
-                     .turn = PTHREAD_MUTEX_INITIALIZER,
+                     .workers.places = config->workers,
+                     .renderers.places = RENDERERS,
+                     .listing = PTHREAD_MUTEX_INITIALIZER,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .changed = PTHREAD_COND_INITIALIZER};
     TRY(runs_recover(store, err));
+    TRY(runs_list_new(queue, err));
     TRY(vec_reserve(&queue->runners, (size_t)config->workers, err));
     for (; queue->runners.count < (size_t)config->workers; queue->runners.count++)
         if (pthread_create(&queue->runners.items[queue->runners.count], NULL, runner_work, queue) != 0)
@@ -255,12 +246,14 @@ bool queue_drain(Queue *queue) {
     HOLD(&queue->lock);
     queue->draining = true;
     pthread_cond_broadcast(&queue->changed);
-    return !queue->jobs;
+    return !queue->workers.taken;
 }
 
 static void waiters_release(Queue *queue) {
     HOLD(&queue->lock);
     queue->stopped = true;
+    for (Ticket *ticket = queue->workers.tickets; ticket; ticket = ticket->next)
+        ((Job *)ticket)->withdrawn = true;
     for (Waiter *waiter = queue->waiters; waiter; waiter = waiter->next)
         pthread_cond_signal(&waiter->woken);
 }
@@ -276,24 +269,32 @@ void queue_close(Queue *queue) {
     if (!queue)
         return;
     queue_stop(queue);
+    for (Job *job; (job = (Job *)queue->workers.tickets); free(job))
+        turns_leave(&queue->workers, &job->ticket);
     vec_free(&queue->runners);
     free(queue);
 }
 
 void queue_tell_added(Queue *queue) {
-    HOLD(&queue->lock);
-    queue->added = true;
-    pthread_cond_broadcast(&queue->changed);
+    Error err;
+    if (runs_list_new(queue, &err) != OK)
+        log_failure("run_not_queued", &err);
 }
 
-void queue_tell_ended(Queue *queue, int64_t seq) {
+void queue_tell_ended(Queue *queue, int64_t seq, bool deleted) {
     HOLD(&queue->lock);
-    for (Job *job = queue->jobs; job; job = job->next)
-        job->withdrawn |= job->seq == seq;
-    if (queue->next_run && queue->next_run->seq == seq) {
-        queue->next_run->withdrawn = true;
-        pthread_cond_broadcast(&queue->changed);
+    for (Ticket *ticket = queue->workers.tickets, *next; ticket; ticket = next) {
+        Job *job = (Job *)ticket;
+        next = ticket->next;
+        if (job->run.seq != seq || (ticket->is_download && !deleted))
+            continue;
+        job->withdrawn = true;
+        if (!ticket->seated && !ticket->is_download) {
+            place_give_up(job);
+            free(job);
+        }
     }
+    pthread_cond_broadcast(&queue->changed);
     for (Waiter *waiter = queue->waiters; waiter; waiter = waiter->next)
         if (waiter->seq == seq) {
             waiter->ended = true;
@@ -303,8 +304,8 @@ void queue_tell_ended(Queue *queue, int64_t seq) {
 
 json_t *queue_progress(Queue *queue, int64_t seq) {
     HOLD(&queue->lock);
-    for (const Job *job = queue->jobs; job; job = job->next)
-        if (job->seq == seq)
+    for (const Job *job = (Job *)queue->workers.tickets; job; job = (Job *)job->ticket.next)
+        if (job->run.seq == seq && job->ticket.seated)
             return json_pack("{s:o, s:f}", "phase", json_text(job->phase), "share", job->share);
     return NULL;
 }
@@ -332,30 +333,50 @@ Status queue_wait(Queue *queue, const char *id, double seconds, Client client, E
     for (double left; !waiter.ended && !queue->stopped && (left = deadline - clock_seconds()) > 0 &&
                       !client.is_gone(client.context);)
         wait_briefly(queue, &waiter.woken, left);
-    UNLINK(queue->waiters, &waiter)
+    UNLINK(queue->waiters, &waiter);
     pthread_cond_destroy(&waiter.woken);
     return status;
 }
 
-static Status place_take_for_product(Queue *queue, Job *job, Error *err) {
-    HOLD(&queue->lock);
-    if (queue->products_waiting >= MOST_PRODUCTS_WAITING)
+/* With the lock held. */
+static Status download_await_turn(Job *job, Error *err) {
+    Queue *queue = job->queue;
+    if (turns_count_downloads(job->turns, &job->ticket) > MOST_DOWNLOADS_WAITING)
         return FAIL(err, ERR_UNSUPPORTED, "%d downloads are waiting for a worker already; try again shortly",
-                    MOST_PRODUCTS_WAITING);
-    queue->products_waiting++;
-    bool taken = place_take(queue, job);
-    queue->products_waiting--;
-    pthread_cond_broadcast(&queue->changed);
-    return taken ? OK : FAIL(err, ERR_UNSUPPORTED, "the server is stopping; try again shortly");
+                    MOST_DOWNLOADS_WAITING);
+    for (; job_is_wanted(job); wait_briefly(queue, &queue->changed, 1)) {
+        if (queue->draining && job->turns == &queue->workers)
+            return FAIL(err, ERR_UNSUPPORTED, "the server is stopping; try again shortly");
+        if (turns_next(job->turns) == &job->ticket)
+            return OK;
+    }
+    return FAIL(err, ERR_INVALID, "it is no longer wanted");
 }
 
-Status queue_make_product(Queue *queue, json_t *description, const char *product, Client client, int *fd,
+static Status download_seat(Job *job, Error *err) {
+    HOLD(&job->queue->lock);
+    TRY(turns_join(job->turns, &job->ticket, job->run.project, err));
+    Status status = download_await_turn(job, err);
+    (status == OK ? place_take : place_give_up)(job);
+    return status;
+}
+
+Status queue_make_product(Queue *queue, const RunRecord *run, json_t *description, Client client, int *fd,
                           Error *err) {
-    Job job;
-    job_init(&job, queue);
-    job.client = client;
-    TRY(place_take_for_product(queue, &job, err));
-    Status status = attempt_product(&job.attempt, description, product, fd, err);
-    place_leave(queue, &job);
+    Job job = {{.is_download = true}, queue, &queue->workers, *run, client};
+    TRY(download_seat(&job, err));
+    Attempt attempt = attempt_at(&job);
+    Status status = attempt_product(&attempt, description, fd, err);
+    place_leave(&job, &attempt);
+    return status;
+}
+
+Status queue_render(Queue *queue, const RunRecord *run, StoredReport *report, const Rendering *how,
+                    Client client, int *fd, Error *err) {
+    Job job = {{.is_download = true}, queue, &queue->renderers, *run, client};
+    TRY(download_seat(&job, err));
+    Attempt attempt = attempt_at(&job);
+    Status status = attempt_rendering(&attempt, report, how, fd, err);
+    place_leave(&job, &attempt);
     return status;
 }

@@ -6,6 +6,7 @@
 #include <linux/landlock.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -155,6 +156,11 @@ static Status files_restrict(const char *writable, Error *err) {
     bool made = rules >= 0 && rule_add(rules, writable, RIGHTS_WRITE & handled.handled_access_fs);
     for (size_t i = 0; made && i < COUNT_OF(readable); i++)
         made = rule_add(rules, readable[i], RIGHTS_READ);
+    /* Only a model shows whether it has opaque nodes, and loading onnxruntime for every run would be slow. */
+    const char *library = getenv("LOCKSTEP_ONNXRUNTIME");
+    struct stat info;
+    if (made && library && stat(library, &info) == 0 && S_ISREG(info.st_mode))
+        made = rule_add(rules, library, RIGHTS_READ);
     /* A sanitizer reads the program and its libraries to name the functions in a trace. */
     made = made && (!SANITIZED || dl_iterate_phdr(object_allow, &rules) == 0);
     if (!made || syscall(SYS_landlock_restrict_self, rules, 0) != 0)

@@ -9,7 +9,9 @@
 #include "backends/onnxruntime.h"
 #include "base/platform.h"
 #include "jobs/job.h"
+#include "jobs/recheck.h"
 #include "jobs/sandbox.h"
+#include "report/render.h"
 #include "runs/run.h"
 #include "tensor/gemm.h"
 
@@ -76,19 +78,25 @@ static Status libraries_prepare(const Options *options, Error *err) {
     if (ctx_open(&cx, (int)options->threads, 0) != OK)
         return FAIL(err, cx.err.status, "%s", cx.err.message);
     gemm_warm_up(&cx);
+    LOCAL_TEXT(library);
+    if (onnxruntime_package(&library))
+        setenv("LOCKSTEP_ONNXRUNTIME", text_string(&library), 0);
     /* If it is missing, the run will find that again and report it. */
     if (options->against == AGAINST_ONNXRUNTIME || options->runtime == RUNTIME_ONNXRUNTIME)
         (void)!onnxruntime_version(&cx, &version);
     return OK;
 }
 
+/* `options` is NULL for a job that does no run. */
 static Status process_confine(const Options *options, Error *err) {
     prctl(PR_SET_NAME, "lockstep-worker");
     setenv("TMPDIR", JOB_OUT, 1);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     priority_lower();
-    TRY(libraries_prepare(options, err));
-    memory_restrict(options);
+    if (options) {
+        TRY(libraries_prepare(options, err));
+        memory_restrict(options);
+    }
     TRY(sandbox_enter(JOB_OUT, err));
 
     pthread_t heart;
@@ -112,16 +120,50 @@ static Status lines_write(const char *path, const json_t *head, RowSource *rows,
     return written && fflush(file) == 0 ? OK : disk_failure("write the report", err);
 }
 
-static Status run_and_report(const Options *options, Error *err) {
+static Status product_judge(const json_t *description, const Run *run, Error *err) {
+    const char *reason = member_text(run->report.head, "error");
+    Error mismatch;
+    if (!reason && recheck_product(description, run->options->culprit, run->report.head, &mismatch) != OK)
+        reason = mismatch.message;
+    return reason ? file_write(JOB_REFUSAL, reason, strlen(reason), err) : OK;
+}
+
+static Status run_and_report(const json_t *description, const Options *options, Error *err) {
     CLEANUP(run_close) Run run;
     if (run_execute(&run, options, (Progress){progress_tell}) != OK) {
         *err = run.context.err;
         return err->status;
     }
+    if (member_text(description, JOB_PRODUCT))
+        return product_judge(description, &run, err);
+    if (member_text(description, JOB_WARNING))
+        TRY(report_warn(&run.report, err, "%s", member_text(description, JOB_WARNING)));
     progress_tell(NULL, "reporting", 0);
     RowSource rows = report_rows(run.cx, &run.report);
     TRY(lines_write(JOB_ROWS, NULL, &rows, err));
     return lines_write(JOB_HEAD, run.report.head, NULL, err);
+}
+
+static Status line_next(void *rest, Bytes *line, Error *err) {
+    (void)err;
+    *line = line_take(rest);
+    return OK;
+}
+
+static Status stored_report_render(const json_t *rendering, Error *err) {
+    int format, width, verbose;
+    if (json_unpack((json_t *)rendering, "[iib]", &format, &width, &verbose) != 0 || format < 0 ||
+        format > FORMAT_HTML)
+        return FAIL(err, ERR_INVALID, "the job has a malformed rendering");
+    TRY(process_confine(NULL, err));
+    CLEANUP(file_unmap) Bytes head = {0}, rows = {0};
+    TRY(file_map(JOB_STORED_HEAD, &head, err));
+    TRY(file_map(JOB_STORED_ROWS, &rows, err));
+    CLEANUP(stream_close) FILE *out = fopen(JOB_RENDERED, "we");
+    Bytes rest = rows;
+    return out ? report_render_stored(head, &(TextSource){line_next, &rest},
+                                      &(Rendering){format, width, verbose}, out, err)
+               : disk_failure("write the report", err);
 }
 
 Status worker_work(const char *folder, Error *err) {
@@ -131,9 +173,11 @@ Status worker_work(const char *folder, Error *err) {
     json_auto_t *description = json_load_file(JOB_FILE, 0, &fault);
     if (!description)
         return FAIL(err, ERR_INVALID, "'%s' is not a job folder: %s", folder, fault.text);
+    files_restrict(json_integer_value(json_object_get(description, JOB_MAX_SCRATCH)));
+    if (json_object_get(description, JOB_RENDERING))
+        return stored_report_render(json_object_get(description, JOB_RENDERING), err);
     CLEANUP(options_free) Options options;
     TRY(job_options(description, &options, err));
-    files_restrict(json_integer_value(json_object_get(description, JOB_MAX_SCRATCH)));
     TRY(process_confine(&options, err));
-    return run_and_report(&options, err);
+    return run_and_report(description, &options, err);
 }

@@ -19,27 +19,28 @@ static Status target_make(const char *target, Error *err) {
     return OK;
 }
 
-static Status blobs_copy(Txn *copy, const Storage *store, const char *target, int64_t *count) {
+/* A file that cannot be read must not cost the backup of all others. Verifying the copy tells of it. */
+static Status blobs_copy(Txn *copy, const Storage *store, const char *target) {
     LOCAL_QUERY(query);
     TRY(query_start(&query, copy, "SELECT sha256 FROM blobs", PARAMS(NO_PARAMS)));
-    for (*count = 0; query.has_row; ++*count) {
+    while (query.has_row) {
         const char *sha256 = query_text(&query, 0);
         TRY(folder_make(path_of("%s/blobs/%.2s", target, sha256).text, copy->err));
-        TRY(disk_copy(blob_path(store->folder.text, sha256).text, blob_path(target, sha256).text, copy->err));
+        if (disk_copy(blob_path(store->folder.text, sha256).text, blob_path(target, sha256).text,
+                      copy->err) == ERR_LIMIT)
+            return ERR_LIMIT;
         TRY(query_next(&query));
     }
     return OK;
 }
 
-static Status backup_fill(Txn *copy, const Storage *store, const char *target, int64_t *runs,
-                          int64_t *blobs) {
-    TRY(SQL_INT(copy, runs, "SELECT count(*) FROM runs", NO_PARAMS));
-    TRY(blobs_copy(copy, store, target, blobs));
+static Status backup_fill(Txn *copy, const Storage *store, const char *target) {
+    TRY(blobs_copy(copy, store, target));
     CLEANUP(descriptor_close) int folder = open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return folder >= 0 && syncfs(folder) == 0 ? OK : disk_failure("sync the backup", copy->err);
 }
 
-Status backup_make(Storage *store, const char *target, int64_t *runs, int64_t *blobs, Error *err) {
+Status backup_make(Storage *store, const char *target, Error *err) {
     TRY(target_make(target, err));
     CLEANUP(descriptor_close) int lock = blobs_lock(store, LOCK_SH);
     if (lock < 0)
@@ -49,7 +50,7 @@ Status backup_make(Storage *store, const char *target, int64_t *runs, int64_t *b
     Txn source = {.db = store->writer, .err = err}, copy = {.err = err};
     TRY(SQL_DO(&source, "VACUUM INTO ?", P_TEXT(partial.text)));
     Status status = sqlite3_open_v2(partial.text, &copy.db, SQLITE_OPEN_READONLY, NULL) == SQLITE_OK
-                        ? backup_fill(&copy, store, target, runs, blobs)
+                        ? backup_fill(&copy, store, target)
                         : sql_failure(copy.db, err);
     sqlite3_close(copy.db);
     TRY(status);

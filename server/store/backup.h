@@ -4,5 +4,5 @@
 #include "store/storage.h"
 
 /* `target` must not exist, or be empty. The copy is itself a data folder. Its database gets its name
- * last, so an interrupted backup cannot be taken for a whole one. */
-MUST_USE Status backup_make(Storage *store, const char *target, int64_t *runs, int64_t *blobs, Error *err);
+ * last, so an interrupted backup cannot be taken for a whole one. Verify the copy afterwards. */
+MUST_USE Status backup_make(Storage *store, const char *target, Error *err);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fts.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -44,6 +45,14 @@ Status disk_write(int fd, const void *bytes, size_t size, Error *err) {
 Status disk_sync_folder(const char *path, Error *err) {
     CLEANUP(descriptor_close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd >= 0 && fsync(fd) == 0 ? OK : disk_failure("sync a folder", err);
+}
+
+int disk_open_nameless(const char *folder) {
+    Path path = path_of("%s/XXXXXX", folder);
+    int fd = mkostemp(path.text, O_CLOEXEC);
+    if (fd >= 0)
+        unlink(path.text);
+    return fd;
 }
 
 Status disk_copy(const char *from, const char *to, Error *err) {
@@ -86,20 +95,18 @@ int64_t disk_usage(const char *path) {
     return total;
 }
 
+static int is_within(const struct dirent *entry) {
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
 size_t folder_visit(const char *path, void (*visit)(void *context, const char *name), void *context) {
-    DIR *folder = opendir(path);
-    if (!folder)
-        return 0;
-    size_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
-            continue;
-        count++;
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, is_within, NULL);
+    for (int i = 0; i < count; free(entries[i++]))
         if (visit)
-            visit(context, entry->d_name);
-    }
-    closedir(folder);
-    return count;
+            visit(context, entries[i]->d_name);
+    free(entries);
+    return (size_t)MAX(count, 0);
 }
 
 void descriptor_close(int *fd) {

@@ -19,6 +19,9 @@ Status disk_failure(const char *action, Error *err);
 MUST_USE Status disk_write(int fd, const void *bytes, size_t size, Error *err);
 MUST_USE Status disk_sync_folder(const char *path, Error *err);
 
+/* A new file in that folder, which goes when it is closed. -1 and errno if there can be none. */
+int disk_open_nameless(const char *folder);
+
 /* The copy is read-only, and on disk when this returns. */
 MUST_USE Status disk_copy(const char *from, const char *to, Error *err);
 

@@ -7,6 +7,7 @@
 /* Times are in milliseconds. A `max_age` or `quota` of 0 is no limit. */
 typedef struct Retention {
     int64_t max_age, quota, grace;
+    bool disk_is_tight;
 } Retention;
 
 typedef struct Sweep {
@@ -14,7 +15,7 @@ typedef struct Sweep {
     bool over_quota;     /* still */
 } Sweep;
 
-/* Does nothing while a backup is being made. */
+/* Also gives the disk back what deleted runs took. Does nothing while a backup is being made. */
 MUST_USE Status retention_sweep(Storage *store, const Retention *policy, Sweep *sweep, Error *err);
 
 /* The bytes of blobs and reports, which is what the quota counts. */

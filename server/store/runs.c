@@ -3,11 +3,12 @@
 #include <string.h>
 
 #include "store/blobs.h"
+#include "store/heads.h"
 #include "store/rows.h"
 
 enum { MOST_ATTEMPTS = 10 };
 
-#define SELECT_RECORD "SELECT seq, id, kind, state, finished_at IS NOT NULL, passed FROM runs "
+#define SELECT_RECORD "SELECT seq, id, kind, state, finished_at IS NOT NULL, passed, project FROM runs "
 
 static Status record_read(Txn *txn, const char *sql, const Param *params, RunRecord *record) {
     LOCAL_QUERY(query);
@@ -21,6 +22,7 @@ static Status record_read(Txn *txn, const char *sql, const Param *params, RunRec
     snprintf(record->state, sizeof record->state, "%s", query_text(&query, 3));
     record->ended = query_int(&query, 4);
     record->passed = query_int(&query, 5);
+    snprintf(record->project, sizeof record->project, "%s", query_text(&query, 6));
     return OK;
 }
 
@@ -29,11 +31,12 @@ Status run_find(Txn *txn, const char *id, const char *project, RunRecord *record
                        PARAMS(P_TEXT(id), P_TEXT(project)), record);
 }
 
-Status run_find_next_queued(Txn *txn, RunRecord *record) {
+Status run_find_queued_after(Txn *txn, int64_t seq, RunRecord *record) {
     return record_read(txn,
-                       SELECT_RECORD "INDEXED BY runs_unfinished "
-                                     "WHERE finished_at IS NULL AND state = 'queued' ORDER BY seq LIMIT 1",
-                       PARAMS(NO_PARAMS), record);
+                       SELECT_RECORD
+                       "INDEXED BY runs_unfinished "
+                       "WHERE finished_at IS NULL AND state = 'queued' AND seq > ? ORDER BY seq LIMIT 1",
+                       PARAMS(P_INT(seq)), record);
 }
 
 Status run_find_repeat(Txn *txn, const NewRun *run, RunRecord *record, bool *same) {
@@ -56,9 +59,11 @@ Status run_insert(Txn *txn, const NewRun *run, RunRecord *record) {
     char id[RUN_ID_LENGTH + 1];
     TRY(random_hex(id, RUN_ID_LENGTH, txn->err));
     TRY(SQL_DO(txn,
-               "INSERT INTO runs (id, kind, project, branch, commit_id, created_at) VALUES (?,?,?,?,?,?)",
+               "INSERT INTO runs (id, kind, project, branch, commit_id, created_at, label_set) SELECT ?, ?, "
+               "?, ?, ?, ?, "
+               "json_group_object(key, value) FROM (SELECT key, value FROM json_each(?) ORDER BY key)",
                P_TEXT(id), P_TEXT(run->kind), P_TEXT(run->project), P_TEXT(run->branch), P_TEXT(run->commit),
-               P_INT(clock_wall())));
+               P_INT(clock_wall()), P_TEXT(labels)));
     TRY(run_find(txn, id, NULL, record));
     Param seq = P_INT(record->seq);
     TRY(SQL_DO(txn, "INSERT INTO reports (run, request) VALUES (?, ?)", seq, P_TEXT(fields)));
@@ -73,9 +78,11 @@ Status run_insert(Txn *txn, const NewRun *run, RunRecord *record) {
     return blobs_use(txn, fields, run->project, record->seq, 0);
 }
 
-Status runs_count_unfinished(Txn *txn, const char *state, int64_t *count) {
-    return SQL_INT(txn, count, "SELECT count(*) FROM runs WHERE finished_at IS NULL AND state = ?",
-                   P_TEXT(state));
+Status runs_count_unfinished(Txn *txn, const char *state, const char *project, int64_t *count) {
+    return SQL_INT(txn, count,
+                   "SELECT count(*) FROM runs INDEXED BY runs_unfinished "
+                   "WHERE finished_at IS NULL AND state = ?1 AND (?2 IS NULL OR project = ?2)",
+                   P_TEXT(state), P_TEXT(project));
 }
 
 Status run_read_fields(Txn *txn, int64_t seq, json_t **fields) {
@@ -91,39 +98,26 @@ Status run_start(Txn *txn, int64_t seq, bool *started) {
     return OK;
 }
 
-static Status report_insert(Txn *txn, int64_t seq, const char *head, FILE *rows) {
-    int64_t count = 0, size = 0;
-    if (rows)
-        TRY(rows_insert(txn, seq, rows, &count, &size));
-    TRY(SQL_DO(txn, "UPDATE runs SET row_count = ?, size = ? WHERE seq = ?", P_INT(count),
-               P_INT(size + (int64_t)strlen(head)), P_INT(seq)));
-    TRY(SQL_DO(txn, "UPDATE reports SET head = ?1, summary = ifnull(?1 ->> 'summary', '') WHERE run = ?2",
-               P_TEXT(head), P_INT(seq)));
-    return SQL_DO(txn,
-                  "INSERT OR IGNORE INTO outputs "
-                  "SELECT seq, value ->> 'name', project, branch, value ->> 'status', value -> 'metrics' "
-                  "FROM runs, json_each(?, '$.outputs') WHERE seq = ?",
-                  P_TEXT(head), P_INT(seq));
-}
-
-Status run_end(Txn *txn, int64_t seq, const json_t *head, FILE *rows, bool *ended) {
-    LOCAL_STRING(text) = json_compact(head);
-    if (!text)
-        return FAIL_MEMORY(txn->err);
-    TRY(SQL_DO(txn,
-               "UPDATE runs SET state = ?, verdict = ?, passed = ?, finished_at = ? "
-               "WHERE seq = ? AND finished_at IS NULL",
-               P_TEXT(json_string_value(json_object_get(head, "state"))),
-               P_TEXT(json_string_value(json_object_get(head, "verdict"))),
-               P_INT(json_is_true(json_object_get(head, "passed"))), P_INT(clock_wall()), P_INT(seq)));
+Status run_end(Txn *txn, int64_t seq, FILE *head, FILE *rows, bool *ended) {
+    TRY(SQL_DO(txn, "UPDATE runs SET finished_at = ? WHERE seq = ? AND finished_at IS NULL",
+               P_INT(clock_wall()), P_INT(seq)));
     *ended = sqlite3_changes(txn->db) > 0;
-    return *ended ? report_insert(txn, seq, text, rows) : OK;
+    if (!*ended)
+        return OK;
+    TRY(head_insert(txn, seq, head));
+    if (rows)
+        TRY(rows_insert(txn, seq, rows));
+    return SQL_DO(txn, "UPDATE runs SET size = (SELECT size FROM report_sizes WHERE run = ?1) WHERE seq = ?1",
+                  P_INT(seq));
 }
 
 Status run_abort(Txn *txn, int64_t seq, const char *state, const char *reason, bool *ended) {
-    json_auto_t *head = json_pack("{s:s, s:o, s:o}", "state", state, "summary", json_text(reason), "error",
-                                  json_text(reason));
-    return run_end(txn, seq, head, NULL, ended);
+    json_auto_t *head =
+        json_pack("{s:s, s:o, s:o, s:[], s:[], s:[]}", "state", state, "summary", json_text(reason), "error",
+                  json_text(reason), "outputs", "culprits", "warnings");
+    LOCAL_STRING(text) = json_compact(head);
+    CLEANUP(stream_close) FILE *file = text ? fmemopen(text, strlen(text), "r") : NULL;
+    return file ? run_end(txn, seq, file, NULL, ended) : FAIL_MEMORY(txn->err);
 }
 
 Status run_requeue(Txn *txn, int64_t seq) {

@@ -73,8 +73,9 @@ static int param_bind(sqlite3_stmt *statement, int place, const Param *param) {
         return sqlite3_bind_int64(statement, place, param->integer);
     if (param->type == PARAM_REAL)
         return sqlite3_bind_double(statement, place, param->real);
-    if (param->type == PARAM_BLOB)
-        return sqlite3_bind_blob64(statement, place, param->blob->bytes, param->blob->length, SQLITE_STATIC);
+    if (param->type == PARAM_BYTES)
+        return sqlite3_bind_text64(statement, place, (const char *)param->bytes.data, param->bytes.size,
+                                   SQLITE_STATIC, SQLITE_UTF8);
     return sqlite3_bind_text(statement, place, param->text, -1, SQLITE_STATIC);
 }
 
@@ -101,10 +102,6 @@ int64_t query_int(const Query *query, int column) {
     return sqlite3_column_int64(query->statement, column);
 }
 
-double query_real(const Query *query, int column) {
-    return sqlite3_column_double(query->statement, column);
-}
-
 Bytes query_blob(const Query *query, int column) {
     const uint8_t *data = sqlite3_column_blob(query->statement, column);
     return (Bytes){data, (size_t)sqlite3_column_bytes(query->statement, column)};
@@ -117,6 +114,14 @@ const char *query_text(const Query *query, int column) {
 
 void query_close(Query *query) {
     sqlite3_finalize(query->statement);
+}
+
+Status query_write_json(const Query *query, int column, FILE *out) {
+    LOCAL_TEXT(visible);
+    Bytes json = query_blob(query, column);
+    text_add_for(&visible, (const char *)json.data, json.size, MEDIUM_JSON);
+    fputs(json.size ? text_string(&visible) : "null", out);
+    return text_status(&visible, query->txn->err);
 }
 
 Status sql_int(Txn *txn, int64_t *value, const char *sql, const Param *params) {
@@ -163,7 +168,7 @@ Status select_write_page(Select *select, Txn *txn, const char *name, int64_t lim
     fprintf(out, "\"%s\":[", name);
     for (int64_t count = 0; query.has_row && count < limit; count++) {
         fputs(count ? ",\n" : "\n", out);
-        fputs(query_text(&query, 1), out);
+        TRY(query_write_json(&query, 1, out));
         TRY(query_next(&query));
     }
     page_write_end(out, query.has_row ? query_int(&query, 0) : -1);

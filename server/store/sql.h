@@ -28,24 +28,27 @@ void txn_end(Txn *txn);
 
 /* A list of parameters ends with a zeroed one. A NULL text is SQL's NULL. Texts are borrowed. */
 typedef struct Param {
-    enum { PARAM_END, PARAM_INT, PARAM_REAL, PARAM_TEXT, PARAM_BLOB } type;
+    enum { PARAM_END, PARAM_INT, PARAM_REAL, PARAM_TEXT, PARAM_BYTES } type;
     union {
         int64_t integer;
         double real;
         const char *text;
-        const Text *blob;
+        Bytes bytes; /* as text */
     };
 } Param;
 
 #define P_INT(value) ((Param){PARAM_INT, .integer = (value)})
 #define P_REAL(value) ((Param){PARAM_REAL, .real = (value)})
 #define P_TEXT(value) ((Param){PARAM_TEXT, .text = (value)})
-#define P_BLOB(value) ((Param){PARAM_BLOB, .blob = (value)})
+#define P_BYTES(value) ((Param){PARAM_BYTES, .bytes = (value)})
 #define NO_PARAMS ((Param){PARAM_END})
 #define PARAMS(...) ((const Param[]){__VA_ARGS__, NO_PARAMS})
 
 /* A column of milliseconds, in RFC 3339. */
 #define SQL_TIME(column) "strftime('%Y-%m-%dT%H:%M:%fZ', " column " / 1000.0, 'unixepoch')"
+
+/* The ids under which a run's rows, blocks and culprits lie. */
+#define OF_RUN(run) "(id >= " run " << 32 AND id < (" run " + 1) << 32)"
 
 typedef struct Query {
     Txn *txn;
@@ -61,10 +64,12 @@ MUST_USE Status query_run(Query *query, const Param *params);
 MUST_USE Status query_start(Query *query, Txn *txn, const char *sql, const Param *params);
 MUST_USE Status query_next(Query *query);
 int64_t query_int(const Query *query, int column);
-double query_real(const Query *query, int column);
 Bytes query_blob(const Query *query, int column);       /* until the next row */
 const char *query_text(const Query *query, int column); /* "" for NULL; until the next row */
 void query_close(Query *query);
+
+/* Writes a column of JSON, escaped for MEDIUM_JSON. Without a row, or for NULL, it writes null. */
+MUST_USE Status query_write_json(const Query *query, int column, FILE *out);
 
 /* Without a row, the first column counts as 0, or as a NULL pointer. */
 MUST_USE Status sql_int(Txn *txn, int64_t *value, const char *sql, const Param *params);

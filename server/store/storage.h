@@ -8,11 +8,12 @@
 
 #define DATABASE_NAME "lockstep.db"
 
-enum { STORAGE_READERS = 16 };
+enum { STORAGE_READERS = 16, STORAGE_BUSY_MILLISECONDS = 30000 };
 
 typedef struct Storage {
     Path folder; /* absolute */
     int claim;   /* the descriptor whose lock keeps other daemons out */
+    int reserve; /* a nameless file; see space.h */
 
     sqlite3 *writer;
     pthread_mutex_t writing;
@@ -26,13 +27,16 @@ typedef struct Storage {
 typedef enum StorageMode {
     STORAGE_EXISTING, /* beside a daemon that may be running */
     STORAGE_CREATE,   /* the same, but makes the folder if need be */
-    STORAGE_SERVE     /* as the one daemon: also clears away half-made uploads and job folders */
+    STORAGE_SERVE     /* as the one daemon: also migrates, and clears away half-made uploads and jobs */
 } StorageMode;
 
-/* Brings the schema up to date. A database of a newer version is refused before anything is
- * changed. Close the store even if this fails. */
+/* Only a daemon migrates, so other commands may find any earlier schema. A database that is of a newer
+ * version, or has been lost, is refused before anything is changed. Close the store even if this fails. */
 MUST_USE Status storage_open(Storage *store, const char *folder, StorageMode mode, Error *err);
 void storage_close(Storage *store);
+
+/* Fails unless the database's file is still there, and still a database. */
+MUST_USE Status storage_probe(Storage *store, Error *err);
 
 /* Bytes that the disk can still take. */
 int64_t storage_free_space(const Storage *store);

@@ -1,5 +1,6 @@
 #include "watch/log.h"
 
+#include <string.h>
 #include <time.h>
 
 #include "store/sql.h"
@@ -16,8 +17,10 @@ void log_event(const char *level, const char *event, json_t *details) {
     json_object_update(entry, details);
     json_decref(details);
     LOCAL_STRING(line) = json_dumps(entry, JSON_COMPACT | JSON_REAL_PRECISION(6));
-    if (line)
-        fprintf(stderr, "%s\n", line);
+    LOCAL_TEXT(visible);
+    text_add_for(&visible, line, line ? strlen(line) : 0, MEDIUM_JSON);
+    if (line && !visible.failed)
+        fprintf(stderr, "%s\n", text_string(&visible));
 }
 
 void log_failure(const char *event, const Error *err) {

@@ -20,6 +20,7 @@ const FuzzTarget *fuzz_target(const char *name);
 
 void fuzz_model(Bytes input);
 void fuzz_pair(Bytes input);
+void fuzz_fix(Bytes input);
 void fuzz_check(Bytes input);
 void mutate_model(Bytes input, uint64_t seed, Text *output);
 void mutate_pair(Bytes input, uint64_t seed, Text *output);

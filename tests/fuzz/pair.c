@@ -122,6 +122,17 @@ void fuzz_pair(Bytes input) {
     run_with(RUN_COMPARE, variants[pair.choice % COUNT_OF(variants)], pair.choice / COUNT_OF(variants));
 }
 
+void fuzz_fix(Bytes input) {
+    static const char *const variants[] = {
+        BOTH "output=out require=l2=1e-3",
+        BOTH "output=out require=l2=1e-6 samples=2",
+        BOTH "output=out.zip",
+    };
+    Pair pair = pair_read(input);
+    CLEANUP(workplace_close) Workplace place = workplace_open(&pair);
+    run_with(RUN_FIX, variants[pair.choice % COUNT_OF(variants)], pair.choice / COUNT_OF(variants));
+}
+
 /* The first model's tensors are what a user brings for the second. */
 void fuzz_check(Bytes input) {
     static const struct {

@@ -13,6 +13,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static const Config config = {.listen = "127.0.0.1:0",
+                              .allow_unauthenticated = true,
                               .max_upload = 1 << 20,
                               .max_queue = 9,
                               .max_connections = 99,
@@ -23,7 +24,7 @@ static const Config config = {.listen = "127.0.0.1:0",
 static char folder[] = "/dev/shm/lockstep-fuzz-XXXXXX";
 static Storage store;
 static Meters meters = {PTHREAD_MUTEX_INITIALIZER};
-static Service service = {&config, &store, NULL, &meters, "{}"};
+static Service service = {&config, &store, NULL, &meters, "{}", SERVICE_LOCKS};
 static Listener listener;
 static Error err;
 
@@ -32,9 +33,9 @@ static Status store_reset(void) {
     static char rows[] =
         "{\"index\":0,\"mark\":\"~\",\"metrics\":{\"abs\":1},\"candidate\":{\"name\":\"y\"}}\n"
         "{\"index\":1,\"mark\":\"-\",\"baseline\":{\"name\":\"x\",\"kind\":\"INPUT\"}}\n";
-    json_auto_t *head = json_loads("{\"state\":\"done\",\"summary\":\"s\",\"culprits\":[{}],"
-                                   "\"outputs\":[{\"name\":\"y\",\"status\":\"SUCCESS\"}]}",
-                                   0, NULL);
+    static char text[] = "{\"state\":\"done\",\"summary\":\"s\",\"culprits\":[{}],"
+                         "\"outputs\":[{\"name\":\"y\",\"status\":\"SUCCESS\"}]}";
+    CLEANUP(stream_close) FILE *head = fmemopen(text, strlen(text), "r");
     json_auto_t *labels = json_object(), *fields = json_array();
     CLEANUP(stream_close) FILE *lines = fmemopen(rows, strlen(rows), "r");
     RunRecord run;

@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import dataclasses
+import gzip
 import hashlib
 import io
 import json
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -15,9 +17,11 @@ import onnx
 import pytest
 import safetensors.numpy
 from onnx import numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 import differential
+import digits
 import support
 
 TESTS = support.ROOT / "tests"
@@ -69,10 +73,31 @@ def models_of_the_tests():
         pytest.skip()
 
     differential.check_cases, support.lockstep = keep_cases, keep_files
-    names = [path for pattern in SEEDING_TESTS for path in TESTS.glob(f"test_{pattern}.py")]
+    names = [path for pattern in SEEDING_TESTS for path in TESTS.glob(f"*/test_{pattern}.py")]
     with contextlib.redirect_stdout(io.StringIO()):
         pytest.main(["-p", "no:cacheprovider", *map(str, names)])
     return models, pairs
+
+
+SMALL = """<ir_version: 9, opset_import: ["": 17]> g (float[n, 2, 4, 4] x) => (float[n, 16] y) {
+    c = Conv <pads = [1, 1, 1, 1]> (x, k, b)  r = Relu (c)  s = Add (r, x)  f = Flatten (s)
+    p = MatMul (f, w)  a = Add (p, v)  y = Softmax (a) }"""
+
+
+def converted_pairs():
+    """Every pair among a small model and its forms in low precision."""
+    model, rng = onnx.parser.parse_model(SMALL), np.random.default_rng(0)
+    for name, shape in {"k": (2, 2, 3, 3), "b": 2, "w": (32, 16), "v": 16}.items():
+        model.graph.initializer.append(numpy_helper.from_array(rng.standard_normal(shape, np.float32) / 4, name))
+    with tempfile.TemporaryDirectory() as work:
+        base, rows = support.save_model(Path(work, "base"), model), rng.standard_normal((8, 2, 4, 4), np.float32)
+        digits.static(base, Path(work, "qdq"), rows, per_channel=True)
+        digits.static(base, Path(work, "qop"), rows, "QOperator")
+        digits.half(base, Path(work, "fp16"))
+        quantize_dynamic(base, Path(work, "int8"))
+        digits.four_bits(base, Path(work, "q4"))
+        files = [path.read_bytes() for path in sorted(Path(work).iterdir())]
+    return [(baseline, candidate) for baseline in files for candidate in files]
 
 
 def pair_of(baseline, candidate):
@@ -104,10 +129,15 @@ def requests():
 
     files = part('"baseline"; filename="a.onnx"', 1) + part('"baseline-data"; filename="w/1"', 2)
     files += part('"inputs.x"; filename="x"', 3)
+    files += part("inputs; filename=\"=?utf-8?B?eA==?=\"; filename*=utf-8''%C3%A9", 4)
     one = hashlib.sha256(b"1").hexdigest()
     candidate, label, atol = part('"candidate"', f"sha256:{one}/b.onnx"), part('"label"', "a=b"), part('"atol"', 1e-3)
     yield f"POST /v1/runs?wait=1&format=text\n{files}{candidate}{label}--ab--\r\n"
     yield f"POST /v1/runs?gate=true\nbaseline-name=main&candidate=sha256:{one}&tolerance=y%3D1,2,0.5&dim=n%3D2"
+    yield "GET /v1/runs/run/changes?since=run\n"
+    yield "GET /v1/runs/run?since=run&format=markdown\n"
+    yield "GET /v1/culprits?op_type=Add&cause=weight&label=a=b&diagnosis=fault&accepted=0\n"
+    yield "GET /v1/trend?output=y&metric=l2&label=a\n"
     yield "POST /v1/runs\nkind=einsum&equation=ab,bc&shape=3&project=p&branch=b&commit=c&time-limit=1&memory-limit=1M"
     yield f"PUT /v1/baselines/main\n{files}{atol}--ab--\r\n"
     yield f"PUT /v1/blobs/{one}?project=p\n1"
@@ -126,11 +156,14 @@ def requests():
 
 
 def seeds():
+    lines = b'{"x": [[1, 2]], "s": ["a"]}\n{"x": [[3, Infinity]]}\n'
     """Maps each target to its inputs."""
     folders = case_folders()
     models, pairs = models_of_the_tests()
     models += [with_inputs_inside(folder) for folder in folders]
     plain = [(folder / "model.onnx").read_bytes() for folder in folders]
+    pairs += converted_pairs()
+    mended = [pair_of(*pair) for pair in pairs]
     pairs += [(model, model) for model in plain[::5] + models[::5]]
     samples = TESTS / "data" / "formats"
     npy = [written(lambda buffer, array=array: np.save(buffer, array)) for array in arrays()]
@@ -141,6 +174,7 @@ def seeds():
         "model": models + plain[::5],
         "operators": models,
         "pair": [pair_of(*pair) for pair in pairs],
+        "fix": mended,
         "check": [pair_of(*pair) for pair in pairs],
         "npy": npy,
         "archive": [
@@ -153,6 +187,13 @@ def seeds():
             for dtype in ("f4", "f2", "i8", "?")
         ],
         "pb": pb,
+        "jsonl": [lines, gzip.compress(lines), b"[1, 2]\r\n\r\n[3, NaN]"],
+        "csv": [
+            b'a,b,c\n1.5,"x, ""y""",TRUE\n-2e3,,0\n',
+            "\ufeffTitle;;\r\n\r\nA;Größe;c\r\n1.234,5;−1 000;n/a\r\n;;\r\n".encode(),
+            b",0,1\n0,0.5,1\n1,2,3",
+            b"1\t2\r3\t4\r",
+        ],
         "json": [json.dumps(document).encode() for document in documents]
         + [path.read_bytes() for path in samples.glob("*.json")],
         "einsum": [b"ij,jk->ik", b"bhqd,bhkd->bhqk", b"...ii->...i", b"a, ab ,bc,cd", b"i...,...j", b"abc,cd,def,fa->"],

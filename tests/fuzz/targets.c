@@ -49,7 +49,8 @@ static void read_entry(Ctx *cx, const Entry *entry) {
     for (size_t k = 0; k <= (entry->value ? 0 : COUNT_OF(types)); k++) {
         LOCAL_TEXT(file);
         Value *value;
-        if (!succeeded(&cx->err, entry_value(cx, entry, k ? &types[k - 1] : NULL, &value)))
+        if (!succeeded(&cx->err,
+                       entry_value(cx, entry, k % entry_records(entry), k ? &types[k - 1] : NULL, &value)))
             continue;
         value_inspect(value);
         if (value->kind == VALUE_TENSOR)
@@ -138,12 +139,15 @@ static const FuzzTarget targets[] = {
     {"model", fuzz_model},
     {"operators", fuzz_model, mutate_model},
     {"pair", fuzz_pair, mutate_pair},
+    {"fix", fuzz_fix, mutate_pair},
     {"check", fuzz_check, mutate_pair},
     {"npy", fuzz_tensors},
     {"archive", fuzz_tensors},
     {"safetensors", fuzz_tensors},
     {"pb", fuzz_tensors},
     {"json", fuzz_tensors},
+    {"jsonl", fuzz_tensors},
+    {"csv", fuzz_tensors},
     {"einsum", fuzz_einsum},
     {"options", fuzz_options},
 };

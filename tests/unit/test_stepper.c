@@ -62,22 +62,6 @@ static void a_stepper_frees_values_after_their_last_use(void **state) {
     assert_int_equal(cx->heap.used, before);
 }
 
-static void a_fork_shares_values_and_goes_its_own_way(void **state) {
-    Ctx *cx = *state;
-    Chain chain = chain_build(cx, 5);
-    LOCAL_STEPPER(stepper);
-    LOCAL_STEPPER(fork);
-    assert_ok(stepper_open(&stepper, cx, chain.plan, &chain.x));
-    assert_ok(stepper_step(&stepper));
-    size_t before = cx->heap.used;
-    assert_ok(stepper_fork(&stepper, &fork));
-    assert_int_equal(cx->heap.used, before);
-    stepper_skip(&fork);
-    stepper_replace(&fork, slot_of(&chain, 1), filled(cx, 100));
-    assert_int_equal(finish(&fork), 103);
-    assert_int_equal(finish(&stepper), 6);
-}
-
 static int64_t fetch(Ctx *cx, Store *store, int slot) {
     CTX_SCOPE(cx);
     Value *value;
@@ -114,6 +98,20 @@ static void a_store_drops_what_was_used_longest_ago(void **state) {
     assert_int_equal(fetch(cx, store, slot_of(&chain, 1)), 101);
     store_forget(store, slot_of(&chain, 0));
     assert_int_equal(fetch(cx, store, slot_of(&chain, 0)), 2);
+}
+
+static void a_store_drops_light_values_before_dear_ones(void **state) {
+    Ctx *cx = *state;
+    Chain chain = chain_build(cx, 40);
+    CLEANUP(store_close) Store *store = NULL;
+    assert_ok(store_open(cx, chain.plan, &chain.x, 20 * BYTES, &store));
+    assert_int_equal(fetch(cx, store, slot_of(&chain, 39)), 41);
+    /* A long chain of light steps is dear at every seventh, so no value is far from one that is kept. */
+    for (int step = 39; step >= 0; step--) {
+        uint64_t before = cx->elements;
+        assert_int_equal(fetch(cx, store, slot_of(&chain, step)), step + 2);
+        assert_in_range(cx->elements - before, 0, 6 * ELEMENTS);
+    }
 }
 
 typedef struct Supply {
@@ -153,9 +151,9 @@ static void a_store_carries_on_after_meeting_the_memory_limit(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_stepper_frees_values_after_their_last_use),
-        CONTEXT_TEST(a_fork_shares_values_and_goes_its_own_way),
         CONTEXT_TEST(a_store_recomputes_what_its_budget_cannot_hold),
         CONTEXT_TEST(a_store_drops_what_was_used_longest_ago),
+        CONTEXT_TEST(a_store_drops_light_values_before_dear_ones),
         CONTEXT_TEST(a_supplier_stands_in_for_a_step),
         CONTEXT_TEST(a_store_carries_on_after_meeting_the_memory_limit),
     };

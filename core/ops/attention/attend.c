@@ -88,18 +88,18 @@ Status attention_add_mask(Ctx *cx, Attention *a, Tensor *mask, double hidden) {
 
 Status attention_restrict(Ctx *cx, Attention *a, const Visible *visible, double hidden) {
     bool by_item = visible->first || visible->end || visible->pasts;
-    int64_t queries = visible->causal ? a->scores.dims[2] : 1, keys = a->scores.dims[3];
+    int64_t ahead = visible->causal ? 1 : visible->ahead;
+    int64_t queries = ahead > 0 || visible->window > 0 ? a->scores.dims[2] : 1;
+    int64_t keys = a->scores.dims[3];
     Tensor *mask = tensor_zeros(cx, DT_BOOL, SHAPE(by_item ? a->scores.dims[0] : 1, 1, queries, keys));
     NEED(cx, mask);
     for (int64_t row = 0; row * keys < (int64_t)mask->count; row++) {
         int64_t item = row / queries;
         int64_t first = visible->first ? MAX(visible->first[item], 0) : 0;
         int64_t end = visible->end ? MIN(visible->end[item], keys) : keys;
-        if (visible->causal) {
-            int64_t own = (visible->pasts ? visible->pasts[item] : visible->past) + row % queries;
-            end = MIN(end, own + 1);
-            first = visible->window > 0 ? MAX(first, own + 1 - visible->window) : first;
-        }
+        int64_t own = (visible->pasts ? visible->pasts[item] : visible->past) + row % queries;
+        end = ahead > 0 ? MIN(end, own + MIN(ahead, SAFE_SIZE)) : end;
+        first = visible->window > 0 ? MAX(first, own + 1 - MIN(visible->window, SAFE_SIZE)) : first;
         if (first < end)
             memset((bool *)mask->data + row * keys + first, true, (size_t)(end - first));
     }

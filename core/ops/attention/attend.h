@@ -48,7 +48,8 @@ typedef struct Visible {
     bool causal;
     int64_t past;         /* keys before the first query, */
     const int64_t *pasts; /* unless this says it for each item */
-    int64_t window;       /* if positive, a causal query sees so many keys, its own among them */
+    int64_t window;       /* if positive, a query sees so many keys back, its own among them */
+    int64_t ahead;        /* likewise forwards */
 } Visible;
 
 /* Adds `hidden` to the scores of the other keys. */

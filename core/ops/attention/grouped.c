@@ -34,6 +34,13 @@ static Status grouped_read(const Op *op, Attention *a) {
     TRY(op_count(op, "num_heads", 1, &heads));
     TRY(op_count(op, "kv_num_heads", 1, &key_heads));
     TRY(refuse_attribute(op, "sliding_window_cache"));
+    TRY(refuse_attribute(op, "kv_cache_bit_width"));
+    if (strcmp(op_string(op, "k_quant_type"), "NONE") != 0 ||
+        strcmp(op_string(op, "v_quant_type"), "NONE") != 0)
+        return UNSUPPORTED(cx, "k_quant_type and v_quant_type (a quantised cache) are not supported");
+    if (op_int(op, "local_window_size") != -1 &&
+        (op_int(op, "local_window_size") < 1 || !op_int(op, "causal")))
+        return INVALID(cx, "local_window_size must be -1, or positive in causal attention");
     TRY(refuse_input(op, GQA_KEY_SCALE, "k_scale (a quantised cache)"));
     TRY(refuse_input(op, GQA_VALUE_SCALE, "v_scale (a quantised cache)"));
     *a = (Attention){.scale = op_float(op, "scale"), .softcap = op_float(op, "softcap")};
@@ -74,12 +81,19 @@ static Status grouped_declare(Op *op, const Attention *a, Shape *cache) {
     return op_declare(op, 3, a->q->dtype, SHAPE(dims[0], dims[1], dims[2], total));
 }
 
+/* A layer without keys of its own reads another's cache, which already holds this step's. */
+static bool shares_cache(const Op *op) {
+    return op_input(op, GQA_KEY) && op->in[GQA_KEY]->shape.dims[1] == 0;
+}
+
 /* Finds how many keys each item had before this step, and has after it. */
 static Status grouped_lengths(const Op *op, const Attention *a, Visible *visible) {
     Ctx *cx = op->cx;
     const Tensor *last_keys = op->in[GQA_LAST_KEYS], *fresh = op_input(op, GQA_QUERY_LENGTHS);
     size_t batch = (size_t)a->scores.dims[0];
-    int64_t total = tensor_get_int(op->in[GQA_TOTAL], 0), length = a->k->shape.dims[2];
+    int64_t total = tensor_get_int(op->in[GQA_TOTAL], 0), length = a->q->shape.dims[2];
+    if (!shares_cache(op) && a->k->shape.dims[2] != length)
+        return INVALID(cx, "the key must be as long as the query, or empty");
     if (last_keys->count != batch)
         return INVALID(cx, "seqlens_k must have %zu values, not %zu", batch, last_keys->count);
     int64_t *ends = ctx_scratch(cx, batch, sizeof *ends), *pasts = ctx_scratch(cx, batch, sizeof *pasts);
@@ -112,11 +126,16 @@ static Status grouped_rotate(const Op *op, const Visible *visible, Attention *a)
                      op_int(op, "rotary_interleaved")};
     if (!rotary.cos || !rotary.sin)
         return INVALID(cx, "do_rotary needs cos_cache and sin_cache");
+    int64_t length = a->scores.dims[2];
+    bool first_prompt = !op_input(op, GQA_QUERY_LENGTHS) && tensor_get_int(op->in[GQA_TOTAL], 0) == length;
     if (!rotary.positions)
-        NEED(cx,
-             rotary.positions = rotary_positions(cx, visible->pasts, a->scores.dims[0], a->scores.dims[2]));
+        rotary.positions = rotary_positions(cx, visible->pasts, a->scores.dims[0], length);
+    else if (first_prompt && rotary.positions->count) /* onnxruntime then counts on from the first id */
+        rotary.positions = rotary_positions(cx, rotary.positions->data, 1, length);
+    NEED(cx, rotary.positions);
     NEED(cx, a->q = rotary_apply(cx, &rotary, a->q));
-    NEED(cx, a->k = rotary_apply(cx, &rotary, a->k));
+    if (!shares_cache(op))
+        NEED(cx, a->k = rotary_apply(cx, &rotary, a->k));
     return OK;
 }
 
@@ -130,14 +149,16 @@ static Status grouped_extend(const Op *op, const Visible *visible, const Tensor 
     size_t bytes = (size_t)shape->dims[3] * dtype_size(fresh->dtype), room = (size_t)shape->dims[2];
     size_t held = past ? (size_t)past->shape.dims[2] : 0, length = (size_t)fresh->shape.dims[2];
     for (size_t head = 0; head * room * bytes < tensor_bytes(*x); head++) {
-        size_t before = (size_t)visible->pasts[head / (size_t)shape->dims[1]];
+        size_t item = head / (size_t)shape->dims[1];
+        size_t before = (size_t)(shares_cache(op) ? visible->end : visible->pasts)[item];
+        size_t end = op_input(op, GQA_QUERY_LENGTHS) ? (size_t)visible->end[item] : room;
         char *to = (char *)(*x)->data + head * room * bytes;
         if (before > held)
             return INVALID(cx, "seqlens_k calls for %zu past keys, but the cache has %zu", before, held);
         if (before)
             memcpy(to, (const char *)past->data + head * held * bytes, before * bytes);
         memcpy(to + before * bytes, (const char *)fresh->data + head * length * bytes,
-               MIN(length, room - before) * bytes);
+               MIN(length, end - before) * bytes);
     }
     return OK;
 }

@@ -92,6 +92,14 @@ static Status run_microsoft_rotary(Op *op) {
     if (rotary.positions->count == 1)
         NEED(cx, rotary.positions = rotary_positions(cx, rotary.positions->data, 1, x->dims[x->rank - 2]));
     int64_t heads = op_int(op, "num_heads"), pairs = rotary.cos->shape.dims[1];
+    int64_t used = op_int(op, "rotary_embedding_dim") / 2;
+    if (used > 0 && used < pairs) {
+        /* Of wider caches onnxruntime reads rows of the width that it needs, one straight after another. */
+        Shape read = *SHAPE(rotary.cos->shape.dims[0], used);
+        TRY(expect_shape(cx, rotary.sin, "sin_cache", &rotary.cos->shape));
+        NEED(cx, rotary.cos = tensor_window(cx, rotary.cos, 0, &read));
+        NEED(cx, rotary.sin = tensor_window(cx, rotary.sin, 0, &read));
+    }
     return rotate(op, &rotary, heads || !pairs ? heads : x->dims[2] / 2 / pairs);
 }
 
@@ -101,8 +109,8 @@ static const OpDef rows[] = {
     {"RotaryEmbedding", 23, "TTTl?:T", TYPES_FLOAT, run_rotary, ATTRS(ROTARY_ATTRS),
      .unaligned = 1U << 1 | 1U << 2},
     {"RotaryEmbedding", 1, "TlTT:T", TYPES_FLOAT, run_microsoft_rotary,
-     ATTRS(ROTARY_ATTRS, A_INT("is_packed_batching", 0), A_FLOAT("scale", 1)), .domain = DOMAIN_MICROSOFT,
-     .unaligned = 1U << 2 | 1U << 3},
+     ATTRS(ROTARY_ATTRS, A_INT("is_packed_batching", 0), A_IMPLIED("scale", ATTR_FLOAT)),
+     .domain = DOMAIN_MICROSOFT, .unaligned = 1U << 2 | 1U << 3},
 };
 
 OP_FAMILY(attention_rotary_ops, rows);

@@ -52,6 +52,28 @@ static Status attention_read(const Op *op, Attention *a) {
     return expect_shape(cx, op_input(op, 6), "nonpad_kv_seqlen", SHAPE(a->scores.dims[0]));
 }
 
+/* With nonpad_kv_seqlen, the queries stand at the last of the keys that are filled. */
+static Status read_visible(const Op *op, const Attention *a, Visible *visible) {
+    const Tensor *past = op_input(op, 4), *lengths = op_input(op, 6);
+    int64_t left = op_int(op, "left_window_size"), right = op_int(op, "right_window_size");
+    if (left < -1 || right < -1)
+        return INVALID(op->cx, "left_window_size and right_window_size must be -1 or more");
+    *visible = (Visible){.causal = op_int(op, "is_causal"),
+                         past ? past->shape.dims[2] : 0,
+                         .window = MIN(left, SAFE_SIZE) + 1,
+                         MIN(right, SAFE_SIZE) + 1};
+    if (!lengths)
+        return OK;
+    if (past)
+        return INVALID(op->cx, "nonpad_kv_seqlen cannot be given with past_key");
+    int64_t *pasts = ctx_scratch(op->cx, lengths->count, sizeof *pasts);
+    NEED(op->cx, visible->pasts = pasts);
+    visible->end = lengths->data;
+    for (size_t item = 0; item < lengths->count; item++)
+        pasts[item] = MIN(MAX(visible->end[item], 0), SAFE_SIZE) - a->scores.dims[2];
+    return OK;
+}
+
 static Status run_attention(Op *op) {
     Ctx *cx = op->cx;
     Attention a;
@@ -67,12 +89,11 @@ static Status run_attention(Op *op) {
     TRY(op_declare(op, 3, a.q->dtype, &a.scores));
     TRY(op_begin(op));
 
-    const Tensor *past = op_input(op, 4), *lengths = op_input(op, 6);
-    Visible visible = {
-        .end = lengths ? lengths->data : NULL, op_int(op, "is_causal"), past ? past->shape.dims[2] : 0};
+    Visible visible;
+    TRY(read_visible(op, &a, &visible));
     if (op_input(op, 3))
         TRY(add_mask(cx, &a, op->in[3]));
-    if (visible.causal || visible.end)
+    if (visible.causal || visible.end || visible.window || visible.ahead)
         TRY(attention_restrict(cx, &a, &visible, -INFINITY));
     Tensor *y = attention_run(cx, &a);
     TRY(op_yield(op, 0, merged ? heads_merge(cx, y) : y));
@@ -85,7 +106,8 @@ static const OpDef rows[] = {
     {"Attention", 23, "TTUn?T?U?l?:TT?U?T?", TYPES_FLOAT, run_attention,
      ATTRS(A_INT("is_causal", 0), A_OPTIONAL("q_num_heads", ATTR_INT), A_OPTIONAL("kv_num_heads", ATTR_INT),
            A_INT("qk_matmul_output_mode", 0), A_OPTIONAL("scale", ATTR_FLOAT), A_FLOAT("softcap", 0),
-           A_OPTIONAL("softmax_precision", ATTR_INT)),
+           A_OPTIONAL("softmax_precision", ATTR_INT), A_INT("left_window_size", -1),
+           A_INT("right_window_size", -1)),
      .types_u = TYPES_FLOAT},
 };
 

@@ -131,7 +131,7 @@ static Status run_gather_nd(Op *op) {
     return OK;
 }
 
-typedef enum Merge { MERGE_NONE, MERGE_ADD, MERGE_MUL, MERGE_MAX, MERGE_MIN } Merge;
+typedef enum Merge { MERGE_NONE, MERGE_ADD, MERGE_MUL, MERGE_MAX, MERGE_MIN, MERGE_MEAN } Merge;
 
 static double merge_floats(Merge merge, double a, double b) {
     if (merge == MERGE_ADD || merge == MERGE_MUL)
@@ -162,17 +162,53 @@ static void merge_elements(Merge merge, DType dtype, char *to, const char *from,
     }
 }
 
+/* Sums in a type that holds every sum of 64-bit integers, whose mean then rounds down. */
+static Status scatter_means(Ctx *cx, const Places *places, const Tensor *updates, Tensor *y) {
+    typedef struct Sum {
+        __extension__ __int128 whole;
+        double real;
+        int64_t count;
+    } Sum;
+    Sum *sums = ctx_scratch(cx, y->count, sizeof *sums);
+    NEED(cx, sums);
+    memset(sums, 0, y->count * sizeof *sums);
+    for (size_t k = 0; k < y->count + updates->count; k++) {
+        const Tensor *from = k < y->count ? y : updates;
+        size_t index = k < y->count ? k : k - y->count;
+        Sum *sum =
+            &sums[from == y ? k : (size_t)places->offsets[index / places->block] + index % places->block];
+        int64_t whole = tensor_get_int(from, index);
+        if (y->dtype == DT_U64)
+            sum->whole += ((const uint64_t *)from->data)[index];
+        else
+            sum->whole += whole;
+        sum->real += tensor_get(from, index);
+        sum->count++;
+    }
+    for (size_t k = 0; k < y->count; k++) {
+        uint64_t mean = (uint64_t)(sums[k].whole / sums[k].count - (sums[k].whole % sums[k].count < 0));
+        if (dtype_is_float(y->dtype))
+            tensor_set(y, k, sums[k].real / (double)sums[k].count);
+        else
+            lane_store(LANE_U64, &mean, y->dtype, tensor_at(y, k), 1);
+    }
+    return OK;
+}
+
 /* Yields input 0 with `updates` written to the places, in order. */
 static Status yield_scattered(Op *op, const Places *places, const Tensor *updates) {
     const Tensor *x = op->in[0];
     int merge = MERGE_NONE;
     if (op_attr(op, "reduction"))
-        TRY(op_choice(op, "reduction", (const char *[]){"none", "add", "mul", "max", "min", NULL}, &merge));
+        TRY(op_choice(op, "reduction", (const char *[]){"none", "add", "mul", "max", "min", "mean", NULL},
+                      &merge));
     if (merge != MERGE_NONE && !dtype_in(x->dtype, TYPES_REAL))
         return UNSUPPORTED(op->cx, "a reduction of %s is not supported", dtype_name(x->dtype));
     Tensor *y = tensor_from(op->cx, x->dtype, &x->shape, x->data);
     NEED(op->cx, y);
-    for (size_t k = 0; places->block && k < places->count; k++) {
+    if (merge == MERGE_MEAN)
+        TRY(scatter_means(op->cx, places, updates, y));
+    for (size_t k = 0; merge != MERGE_MEAN && places->block && k < places->count; k++) {
         char *to = tensor_at(y, (size_t)places->offsets[k]);
         const char *from = tensor_at(updates, k * places->block);
         if (merge == MERGE_NONE)
@@ -247,7 +283,7 @@ static const OpDef rows[] = {
     {"Scatter", 9, "TiT:T", TYPES_ALL, run_scatter_elements, ATTRS(A_INT("axis", 0)), .unaligned = 1},
     {"ScatterElements", 11, "TiT:T", TYPES_ALL, run_scatter_elements,
      ATTRS(A_INT("axis", 0), A_STRING("reduction", "none")), .unaligned = 1},
-    {"ScatterND", 11, "TlT:T", TYPES_ALL, run_scatter_nd, ATTRS(A_STRING("reduction", "none")),
+    {"ScatterND", 11, "TiT:T", TYPES_ALL, run_scatter_nd, ATTRS(A_STRING("reduction", "none")),
      .unaligned = 1},
     {"TensorScatter", 24, "TTl?:T", TYPES_ALL, run_tensor_scatter,
      ATTRS(A_INT("axis", -2), A_STRING("mode", "linear")), .unaligned = 1},

@@ -160,12 +160,15 @@ static Status run_depth_to_space(Op *op) {
 
 static Status run_space_to_depth(Op *op) {
     int64_t block, height, width;
+    int channels_first;
     TRY(read_blocksize(op, &block));
     TRY(divide_dim(op, 2, block, &height));
     TRY(divide_dim(op, 3, block, &width));
+    TRY(op_choice(op, "mode", (const char *[]){"DCR", "CRD", NULL}, &channels_first));
     const int64_t *dims = op->in[0]->shape.dims;
     return yield_blocks(op, SHAPE(dims[0], dim_mul(dims[1], block * block), height, width),
-                        SHAPE(dims[0], dims[1], height, block, width, block), (int[]){0, 3, 5, 1, 2, 4});
+                        SHAPE(dims[0], dims[1], height, block, width, block),
+                        channels_first ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
 }
 
 #define MOVES_INPUT .unaligned = 1, .symbolic = 1
@@ -188,8 +191,8 @@ static const OpDef rows[] = {
     /* Not OP_MOVES: no transposition of the input's own axes gives these results. */
     {"DepthToSpace", 1, "T:T", TYPES_ALL, run_depth_to_space,
      ATTRS(A_REQUIRED("blocksize", ATTR_INT), A_STRING("mode", "DCR")), MOVES_INPUT},
-    {"SpaceToDepth", 1, "T:T", TYPES_ALL, run_space_to_depth, ATTRS(A_REQUIRED("blocksize", ATTR_INT)),
-     MOVES_INPUT},
+    {"SpaceToDepth", 1, "T:T", TYPES_ALL, run_space_to_depth,
+     ATTRS(A_REQUIRED("blocksize", ATTR_INT), A_STRING("mode", "DCR")), MOVES_INPUT},
 };
 
 OP_FAMILY(layout_reshape_ops, rows);

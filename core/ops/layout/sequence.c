@@ -87,6 +87,8 @@ static Status run_sequence_insert(Op *op) {
         return yield_open_sequence(op, dtype);
     size_t position;
     TRY(read_position(op, 2, true, &position));
+    if (position == op->in[0]->count)
+        return op_yield(op, 0, value_sequence_append(op->cx, op->in[0], op->in[1]));
     return yield_edited(op, dtype, position, op->in[1]);
 }
 

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "ops/op.h"
+#include "ops/expect.h"
 #include "tensor/activate.h"
 #include "tensor/axes.h"
 #include "tensor/map.h"
@@ -18,6 +18,20 @@ static Status run_gelu(Op *op) {
     int tanh_form = 0;
     TRY(op_choice(op, "approximate", (const char *[]){"none", "tanh", NULL}, &tanh_form));
     return op_yield(op, 0, calc_gelu(op->cx, op->in[0], tanh_form));
+}
+
+/* SwiGLU and GeGLU. */
+static Status run_gated(Op *op) {
+    Ctx *cx = op->cx;
+    int tanh_form = 0;
+    TRY(expect_shape(cx, op->in[1], "B", &op->in[0]->shape));
+    TRY(op_begin_like_input(op));
+    Tensor *gate = tensor_widen(cx, op->in[0]);
+    if (op_attr(op, "alpha"))
+        return op_yield(
+            op, 0, calc_mul(cx, calc_activation(cx, gate, "Swish", op_float(op, "alpha"), NAN), op->in[1]));
+    TRY(op_choice(op, "approximate", (const char *[]){"none", "tanh", NULL}, &tanh_form));
+    return op_yield(op, 0, calc_mul(cx, calc_gelu(cx, gate, tanh_form), op->in[1]));
 }
 
 static Status run_biased_gelu(Op *op) {
@@ -66,11 +80,11 @@ static Status run_shrink(Op *op) {
 
 // clang-format off
 #define ACTIVATION(name, since, attributes) \
-    {name, since, "T:T", TYPES_FLOAT, run_activation, attributes, .data = (name)}
+    {name, since, "T:T", TYPES_FLOAT, run_activation, attributes, OP_LIGHT, .data = (name)}
 // clang-format on
 
 static const OpDef rows[] = {
-    {"Relu", 1, "T:T", TYPES_FLOAT | TYPES_SIGNED, run_activation, .data = "Relu"},
+    {"Relu", 1, "T:T", TYPES_FLOAT | TYPES_SIGNED, run_activation, NULL, OP_LIGHT, .data = "Relu"},
     ACTIVATION("Tanh", 1, NULL),
     ACTIVATION("Sigmoid", 1, NULL),
     ACTIVATION("Softsign", 1, NULL),
@@ -85,6 +99,8 @@ static const OpDef rows[] = {
     ACTIVATION("Selu", 1, ATTRS(A_FLOAT("alpha", 1.67326319F), A_FLOAT("gamma", 1.05070102F))),
     ACTIVATION("HardSigmoid", 1, ATTRS(A_FLOAT("alpha", 0.2F), A_FLOAT("beta", 0.5F))),
     {"Gelu", 20, "T:T", TYPES_FLOAT, run_gelu, ATTRS(A_STRING("approximate", "none"))},
+    {"SwiGLU", 28, "TT:T", TYPES_FLOAT, run_gated, ATTRS(A_FLOAT("alpha", 1))},
+    {"GeGLU", 29, "TT:T", TYPES_FLOAT, run_gated, ATTRS(A_STRING("approximate", "none"))},
     {"Clip", 1, "T:T", TYPES_FLOAT, run_clip, ATTRS(A_FLOAT("min", -FLT_MAX), A_FLOAT("max", FLT_MAX))},
     {"Clip", 11, "TT?T?:T", TYPES_NUMBER, run_clip},
     {"PRelu", 1, "TT:T", TYPES_FLOAT, run_prelu},

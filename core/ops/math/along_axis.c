@@ -111,6 +111,24 @@ static Status run_cumulative(Op *op) {
                                     real ? running_f64 : running_bits, &running));
 }
 
+static void log_sum_row(void *out, const void *in, size_t length, size_t row, const void *context) {
+    (void)row, (void)context;
+    const double *x = in;
+    double total = -INFINITY;
+    for (size_t k = 0; k < length; k++) {
+        /* Equal infinities have no difference. */
+        total = total == x[k] ? total + M_LN2 : fmax(total, x[k]) + log1p(exp(-fabs(total - x[k])));
+        ((double *)out)[k] = total;
+    }
+}
+
+static Status run_log_cum_sum_exp(Op *op) {
+    Tensor *x = op->in[0];
+    int axis = 0;
+    TRY(op_axis(op, "axis", x->shape.rank, &axis));
+    return op_yield(op, 0, tensor_map_rows(op->cx, x, axis, LANE_F64, x->dtype, log_sum_row, NULL));
+}
+
 #define ARG_ATTRS ATTRS(A_INT("axis", 0), A_INT("keepdims", 1), A_INT("select_last_index", 0))
 #define CUMULATIVE_ATTRS ATTRS(A_INT("exclusive", 0), A_INT("reverse", 0))
 
@@ -128,6 +146,7 @@ static const OpDef rows[] = {
     {"ArgMax", 1, "T:l", TYPES_NUMBER, run_arg, ARG_ATTRS},
     {"CumSum", 11, "Ti:T", TYPES_NUMBER, run_cumulative, CUMULATIVE_ATTRS},
     {"CumProd", 26, "Ti:T", TYPES_NUMBER, run_cumulative, CUMULATIVE_ATTRS},
+    {"LogCumSumExp", 29, "T:T", TYPES_FLOAT, run_log_cum_sum_exp, ATTRS(A_INT("axis", 0))},
 };
 
 OP_FAMILY(math_along_axis_ops, rows);

@@ -81,7 +81,7 @@ static int64_t truncated_remainder(int64_t a, int64_t b) {
 
 MAP_BINARY(fmod_f64, double, fmod(a, b));
 MAP_BINARY(fmod_i64, int64_t, truncated_remainder(a, b));
-MAP_BINARY(mod_f64, double, FLOORED(fmod(a, b), b));
+MAP_BINARY(mod_f64, double, copysign(FLOORED(fmod(a, b), b), b));
 MAP_BINARY(mod_i64, int64_t, FLOORED(truncated_remainder(a, b), b));
 MAP_BINARY(mod_u64, uint64_t, b == 0 ? 0 : a % b);
 
@@ -96,7 +96,8 @@ static Status run_mod(Op *op) {
     {name, since, "TT:T", TYPES_NUMBER, run_arithmetic, attributes, traits, \
      .data = &(const Arithmetic){__VA_ARGS__}, .unaligned = ALL_INPUTS, .symbolic = ALL_INPUTS}
 #define BINARY(name, traits, ...) \
-    ARITHMETIC(name, 1, OLD_BROADCAST_ATTRS, 0, __VA_ARGS__), ARITHMETIC(name, 7, NULL, traits, __VA_ARGS__)
+    ARITHMETIC(name, 1, OLD_BROADCAST_ATTRS, 0, __VA_ARGS__), \
+    ARITHMETIC(name, 7, NULL, (traits) | OP_LIGHT, __VA_ARGS__)
 #define VARIADIC(name, types, ...) \
     {name, 1, "TT*:T", types, run_variadic, NULL, OP_COMMUTES, .data = &(const Arithmetic){__VA_ARGS__}}
 // clang-format on

@@ -162,7 +162,7 @@ static Status run_mean_variance_norm(Op *op) {
     Tensor *mean = NULL;
     Tensor *variance = NULL;
     TRY(moments(cx, x, axes, &mean, &variance));
-    Tensor *deviation = calc_affine(cx, calc_sqrt(cx, variance), 1, 1e-9);
+    Tensor *deviation = calc_affine(cx, calc_sqrt(cx, variance), 1, op_float(op, "epsilon"));
     return op_yield(op, 0, calc_div(cx, calc_sub(cx, x, mean), deviation));
 }
 
@@ -235,7 +235,8 @@ static const OpDef rows[] = {
     {"SkipGroupNorm", 1, "TUUTT?:TT?", TYPES_FLOAT, run_fused_group_norm, ATTRS(FUSED_GROUP_ATTRS),
      .domain = DOMAIN_MICROSOFT, .types_u = TYPES_FLOAT},
     {"MeanVarianceNormalization", 9, "T:T", TYPES_FLOAT, run_mean_variance_norm,
-     ATTRS({{.name = "axes", .kind = ATTR_INTS, .count = 3, .ints = (const int64_t[]){0, 2, 3}},
+     ATTRS(A_FLOAT("epsilon", 1e-9F),
+           {{.name = "axes", .kind = ATTR_INTS, .count = 3, .ints = (const int64_t[]){0, 2, 3}},
             SPEC_DEFAULT})},
     {"LpNormalization", 1, "T:T", TYPES_FLOAT, run_lp_norm, ATTRS(A_INT("axis", -1), A_INT("p", 2))},
     {"LRN", 1, "T:T", TYPES_FLOAT, run_lrn,

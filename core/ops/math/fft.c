@@ -70,6 +70,9 @@ void fft_forward(const Fft *fft) {
         radix_two(fft, x);
         return;
     }
+    bool real = true;
+    for (size_t k = 0; k < fft->length; k++)
+        real &= cimag(x[k]) == 0;
     for (size_t k = 0; k < fft->size; k++)
         x[k] = k < fft->length ? x[k] * fft->chirp[k] : 0;
     radix_two(fft, x);
@@ -78,6 +81,11 @@ void fft_forward(const Fft *fft) {
     radix_two(fft, x);
     for (size_t k = 0; k < fft->length; k++)
         x[k] = conj(x[k]) * fft->chirp[k];
+    /* These bins of a real signal are real. Noise in them would turn a phase of pi into -pi. */
+    if (real)
+        x[0] = creal(x[0]);
+    if (real && fft->length % 2 == 0)
+        x[fft->length / 2] = creal(x[fft->length / 2]);
 }
 
 void fft_inverse(const Fft *fft) {

@@ -23,6 +23,7 @@ MAP_UNARY(not_bits, uint64_t, ~a);
 MAP_UNARY(not_flag, uint64_t, !a);
 MAP_BINARY(left_bits, uint64_t, b < 64 ? a << b : 0);
 MAP_BINARY(right_bits, uint64_t, b < 64 ? a >> b : 0);
+MAP_BINARY(right_signed, int64_t, a >> MIN((uint64_t)b, 63));
 MAP_FLOATS(MAP_UNARY, is_nan, isnan(a) != 0);
 MAP_UNARY(is_inf_f64, double, (a == INFINITY && p[0] != 0) || (a == -INFINITY && p[1] != 0));
 
@@ -76,7 +77,8 @@ static Status run_equal(Op *op) {
 static Status run_shift(Op *op) {
     int right = 0;
     TRY(op_choice(op, "direction", (const char *[]){"LEFT", "RIGHT", NULL}, &right));
-    return op_yield(op, 0, map_binary(op->cx, BITS(right ? right_bits : left_bits), op->in[0], op->in[1]));
+    const MapKernel *kernel = right ? KERNEL(.i64 = right_signed, .u64 = right_bits) : BITS(left_bits);
+    return op_yield(op, 0, map_binary(op->cx, kernel, op->in[0], op->in[1]));
 }
 
 static Status run_is_inf(Op *op) {
@@ -130,7 +132,7 @@ static const OpDef rows[] = {
     BITWISE("BitwiseOr", or_bits),
     BITWISE("BitwiseXor", xor_bits),
     {"BitwiseNot", 18, "T:T", TYPES_INTEGER, run_kernel, .data = BITS(not_bits)},
-    {"BitShift", 11, "TT:T", TYPES_UNSIGNED, run_shift, ATTRS(A_REQUIRED("direction", ATTR_STRING))},
+    {"BitShift", 11, "TT:T", TYPES_INTEGER, run_shift, ATTRS(A_REQUIRED("direction", ATTR_STRING))},
     {"IsNaN", 9, "T:b", TYPES_FLOAT | TYPES_MINIFLOAT, run_kernel, .data = KERNEL(is_nan_f32, is_nan_f64)},
     {"IsInf", 10, "T:b", TYPES_FLOAT | TYPES_MINIFLOAT, run_is_inf,
      ATTRS(A_INT("detect_negative", 1), A_INT("detect_positive", 1))},

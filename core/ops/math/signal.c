@@ -21,8 +21,7 @@ static int64_t one_side(int64_t length) {
     return dim_known(length) ? length / 2 + 1 : DIM_UNKNOWN;
 }
 
-static Status need_signal(const Op *op, int least_rank) {
-    const Shape *shape = &op->in[0]->shape;
+static Status need_signal(const Op *op, const Shape *shape, int least_rank) {
     if (shape->rank < least_rank ||
         !(dim_compatible(shape->dims[shape->rank - 1], 1) || dim_compatible(shape->dims[shape->rank - 1], 2)))
         return INVALID(op->cx, "the signal must have rank %d or more, and a last axis of 1 or 2", least_rank);
@@ -75,7 +74,7 @@ static Status transform_axis(const Op *op, const Tensor *x, int axis, size_t len
 
 static Status run_dft(Op *op) {
     Ctx *cx = op->cx;
-    TRY(need_signal(op, 2));
+    TRY(need_signal(op, &op->in[0]->shape, 2));
     Shape shape = op->in[0]->shape;
     int64_t given_axis = op_attr(op, "axis") ? op_int(op, "axis") : -2;
     int axis = 0;
@@ -99,8 +98,8 @@ static Status run_dft(Op *op) {
     return op_yield(op, 0, y);
 }
 
-static Status transform_frames(const Op *op, size_t step, size_t length, Tensor *y) {
-    const Tensor *x = tensor_cast(op->cx, op->in[0], DT_F64);
+static Status transform_frames(const Op *op, Tensor *signal, size_t step, size_t length, Tensor *y) {
+    const Tensor *x = tensor_cast(op->cx, signal, DT_F64);
     const Tensor *window = op_input(op, 2) ? tensor_cast(op->cx, op->in[2], DT_F64) : NULL;
     NEED(op->cx, x && (window || !op_input(op, 2)));
     Fft fft;
@@ -123,7 +122,9 @@ static Status run_stft(Op *op) {
     Ctx *cx = op->cx;
     Tensor *x = op->in[0];
     const Tensor *window = op_input(op, 2);
-    TRY(need_signal(op, 3));
+    if (x->shape.rank == 2) /* onnxruntime takes a real signal without its last axis */
+        NEED(cx, x = tensor_reshape(cx, x, SHAPE(x->shape.dims[0], x->shape.dims[1], 1)));
+    TRY(need_signal(op, &x->shape, 3));
     if (x->shape.rank != 3 || (window && window->shape.rank != 1))
         return INVALID(cx, "the signal must have rank 3, and the window rank 1");
     int64_t samples = x->shape.dims[1];
@@ -143,13 +144,14 @@ static Status run_stft(Op *op) {
     Tensor *y = tensor_new(cx, DT_F64, shape);
     NEED(cx, y);
     if (y->count > 0)
-        TRY(transform_frames(op, (size_t)step, (size_t)length, y));
+        TRY(transform_frames(op, x, (size_t)step, (size_t)length, y));
     return op_yield(op, 0, y);
 }
 
-/* The row's data are the weights of a sum of cosines. */
+/* The row's data, or else the attributes, are the weights of a sum of cosines. */
 static Status run_window(Op *op) {
-    const double *weights = op->def->data;
+    const double *weights =
+        op->def->data ? op->def->data : (double[]){op_float(op, "alpha"), op_float(op, "beta"), 0};
     DType dtype = DT_F32;
     int64_t size = DIM_UNKNOWN;
     TRY(op_dtype(op, "output_datatype", TYPES_NUMBER, &dtype));
@@ -232,6 +234,8 @@ static const OpDef rows[] = {
     {"STFT", 17, "TiT?i?:T", TYPES_FLOAT, run_stft, ATTRS(A_INT("onesided", 1))},
     WINDOW("HannWindow", 0.5, 0.5, 0),
     WINDOW("HammingWindow", 25.0 / 46, 21.0 / 46, 0),
+    {"HammingWindow", 29, "i:n", 0, run_window,
+     ATTRS(OUTPUT_DATATYPE, A_INT("periodic", 1), A_FLOAT("alpha", 0.54F), A_FLOAT("beta", 0.46F))},
     WINDOW("BlackmanWindow", 0.42, 0.5, 0.08),
     {"MelWeightMatrix", 17, "iiiff:n", 0, run_mel_matrix, ATTRS(OUTPUT_DATATYPE)},
 };

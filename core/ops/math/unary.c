@@ -32,11 +32,14 @@ FROM_LIBM(cosh);
 FROM_LIBM(asinh);
 FROM_LIBM(acosh);
 FROM_LIBM(atanh);
+FROM_LIBM(expm1);
+FROM_LIBM(log1p);
 
 // clang-format off
-#define UNARY(name, since, types, ...) {name, since, "T:T", types, run_kernel, .data = KERNEL(__VA_ARGS__)}
+#define UNARY(name, since, types, ...) {name, since, "T:T", types, run_kernel, NULL, OP_LIGHT, .data = KERNEL(__VA_ARGS__)}
 #define FUNCTION(name, since, types, function) \
-    {name, since, "T:T", types, run_function, .data = (Tensor *(*const[])(Ctx *, Tensor *)){function}}
+    {name, since, "T:T", types, run_function, NULL, OP_LIGHT, \
+     .data = (Tensor *(*const[])(Ctx *, Tensor *)){function}}
 // clang-format on
 
 static const OpDef rows[] = {
@@ -61,6 +64,8 @@ static const OpDef rows[] = {
     FUNCTION("Sqrt", 1, TYPES_FLOAT, calc_sqrt),
     FUNCTION("Exp", 1, TYPES_FLOAT, calc_exp),
     FUNCTION("Log", 1, TYPES_FLOAT, calc_log),
+    UNARY("Expm1", 29, TYPES_FLOAT, .f64 = expm1_f64),
+    UNARY("Log1p", 29, TYPES_FLOAT, .f64 = log1p_f64),
     FUNCTION("Erf", 9, TYPES_NUMBER, calc_erf),
 };
 

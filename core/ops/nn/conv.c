@@ -4,11 +4,14 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/platform.h"
 #include "ops/expect.h"
 #include "ops/nn/sliding.h"
+#include "ops/nn/winograd.h"
 #include "tensor/activate.h"
 #include "tensor/axes.h"
 #include "tensor/gemm.h"
+#include "tensor/sweep.h"
 
 /* Each block of outputs packs the filters again, so blocks must stay wide; but their columns should stay
  * in cache. */
@@ -19,6 +22,7 @@ typedef struct ConvJob {
     const Window *window;
     Lane lane;
     bool exact;
+    int weight_zero;
     const Tensor *x, *w, *bias;
     Tensor *y;
     size_t size;                      /* of an element */
@@ -56,6 +60,11 @@ static double bias_of(const ConvJob *job, size_t filter) {
     return job->bias ? tensor_get(job->bias, filter) : 0;
 }
 
+VECTORISED static void integers_fill(int32_t *values, size_t count, int32_t value) {
+    for (size_t k = 0; k < count; k++)
+        values[k] = value;
+}
+
 static void convolve_block(const ConvJob *job, size_t pair, size_t start, size_t first_filter,
                            char *scratch) {
     const Window *window = job->window;
@@ -68,15 +77,22 @@ static void convolve_block(const ConvJob *job, size_t pair, size_t start, size_t
               .accumulate = job->bias != NULL,
               .lda = depth,
               .ldc = window->outputs,
-              .exact = job->exact};
-    g.a = element_at(job, job->w, filter * depth);
+              .exact = job->exact,
+              .a_dtype = job->w->dtype == job->x->dtype ? DT_UNKNOWN : job->w->dtype,
+              job->weight_zero};
+    g.a = tensor_at(job->w, filter * depth);
     g.c = element_at(job, job->y, (pair * job->filters + first_filter) * window->outputs + start);
     if (scratch)
         window_unfold(window, job->lane, planes, job->channels, start, g.n, scratch);
     g.b = scratch ? scratch : planes + start * job->size;
     g.ldb = scratch ? g.n : window->outputs;
-    for (size_t row = 0; job->bias && row < g.m; row++)
-        plane_fill(job->lane, (char *)g.c + row * g.ldc * job->size, g.n, bias_of(job, filter + row));
+    for (size_t row = 0; job->bias && row < g.m; row++) {
+        char *results = (char *)g.c + row * g.ldc * job->size;
+        if (job->exact)
+            integers_fill((int32_t *)results, g.n, (int32_t)bias_of(job, filter + row));
+        else
+            plane_fill(job->lane, results, g.n, bias_of(job, filter + row));
+    }
     gemm_serial(&g);
 }
 
@@ -87,20 +103,6 @@ static void convolve_task(void *context, size_t task, int thread) {
     char *scratch = job->scratch ? job->scratch + (size_t)thread * job->scratch_bytes : NULL;
     for (size_t pair = first; pair < MIN(first + job->per_task, job->pairs); pair++)
         convolve_block(job, pair, block * job->block, band * job->band, scratch);
-}
-
-static void depthwise_task(void *context, size_t task, int thread) {
-    const ConvJob *job = context;
-    const Window *window = job->window;
-    size_t first = task * job->per_task, end = MIN(first + job->per_task, job->pairs);
-    (void)thread;
-    for (size_t plane = first * job->filters; plane < end * job->filters; plane++) {
-        size_t filter = plane % (job->groups * job->filters);
-        char *out = element_at(job, job->y, plane * window->outputs);
-        plane_fill(job->lane, out, window->outputs, bias_of(job, filter));
-        window_sum(window, job->lane, element_at(job, job->x, plane / job->filters * window->inputs),
-                   element_at(job, job->w, filter * window->taps), out);
-    }
 }
 
 static double job_products(const ConvJob *job) {
@@ -131,7 +133,7 @@ static Tensor *bias_alone(Ctx *cx, Tensor *bias, DType dtype, const Shape *shape
 
 Tensor *conv_run(Ctx *cx, Conv *conv, Tensor *x, Tensor *w, Tensor *bias) {
     x = tensor_widen(cx, x);
-    w = x ? tensor_cast(cx, w, x->dtype) : NULL;
+    w = !x ? NULL : conv->exact ? w : tensor_cast(cx, w, x->dtype);
     if (!w)
         return NULL;
     if (!x->count || !w->count || !shape_product(&conv->shape, 0, conv->shape.rank))
@@ -146,14 +148,18 @@ Tensor *conv_run(Ctx *cx, Conv *conv, Tensor *x, Tensor *w, Tensor *bias) {
     Tensor *y = tensor_new(cx, conv->exact && !depthwise ? DT_I32 : x->dtype, &conv->shape);
     if (!y)
         return NULL;
-    ConvJob job = job_start(&conv->window, conv->groups, x, w, conv->exact ? NULL : bias, y);
-    job.exact = conv->exact;
-    job.per_task = (size_t)MAX(1, TASK_PRODUCTS / job_products(&job));
-    if (depthwise)
-        pool_run(cx->pool, divide_up(job.pairs, job.per_task), depthwise_task, &job);
-    else if (convolve(cx, &job) != OK)
+    bool done = false;
+    if (winograd_suits(conv, x, w) && winograd_run(cx, conv, x, w, bias, y, &done) != OK)
         return NULL;
-    if (!conv->exact)
+    if (done)
+        return y;
+    ConvJob job = job_start(&conv->window, conv->groups, x, w, conv->exact && depthwise ? NULL : bias, y);
+    job.exact = conv->exact;
+    job.weight_zero = conv->weight_zero;
+    job.per_task = (size_t)MAX(1, TASK_PRODUCTS / job_products(&job));
+    if ((depthwise ? window_sweep(cx, &conv->window, &(Sweep){x, y, w, job.bias}) : convolve(cx, &job)) != OK)
+        return NULL;
+    if (!conv->exact || !depthwise)
         return y;
     y = tensor_cast(cx, y, DT_I32);
     return bias ? calc_add(cx, y, align_at_axis(cx, bias, 1, conv->shape.rank)) : y;
@@ -311,10 +317,11 @@ static Status run_causal_conv(Op *op) {
     int64_t channels = x->shape.dims[1], length = x->shape.dims[2];
     TRY(expect_shape(cx, w, "the weight", SHAPE(channels, 1, ANY)));
     TRY(expect_shape(cx, bias, "the bias", SHAPE(channels)));
-    int64_t kernel = w->shape.dims[2];
+    int64_t kernel = w->shape.dims[2], dilation;
+    TRY(op_count(op, "dilation", 1, &dilation));
     if (kernel == 0)
         return INVALID(cx, "the kernel must not be empty");
-    Shape state = *SHAPE(x->shape.dims[0], channels, dim_add(kernel, -1));
+    Shape state = *SHAPE(x->shape.dims[0], channels, dim_mul(dim_add(kernel, -1), dilation));
     TRY(expect_shape(cx, past, "past_state", &state));
     TRY(op_declare(op, 0, x->dtype, &x->shape));
     TRY(op_declare(op, 1, x->dtype, &state));
@@ -323,10 +330,10 @@ static Status run_causal_conv(Op *op) {
     Tensor *padded =
         tensor_concat(cx, (Tensor *[]){past ? past : tensor_zeros(cx, x->dtype, &state), x}, 2, 2);
     NEED(cx, padded);
-    Conv conv = {{1, {{padded->shape.dims[2], length, kernel, 1, 1}}}, channels, x->shape};
+    Conv conv = {{1, {{padded->shape.dims[2], length, kernel, 1, dilation}}}, channels, x->shape};
     Tensor *y = conv_run(cx, &conv, padded, w, bias);
     TRY(op_yield(op, 0, activation ? calc_mul(cx, y, calc_sigmoid(cx, y)) : y));
-    return op_yield(op, 1, tensor_narrow(cx, padded, 2, length, kernel - 1));
+    return op_yield(op, 1, tensor_narrow(cx, padded, 2, length, state.dims[2]));
 }
 
 static const OpDef rows[] = {
@@ -342,7 +349,7 @@ static const OpDef rows[] = {
     {"Col2Im", 18, "Tll:T", TYPES_REAL, run_col2im,
      ATTRS(A_FILLED("dilations", 1), A_FILLED("pads", 0), A_FILLED("strides", 1))},
     {"CausalConvWithState", 27, "TTT?T?:TT", TYPES_FLOAT, run_causal_conv,
-     ATTRS(A_STRING("activation", "none"))},
+     ATTRS(A_STRING("activation", "none"), A_INT("dilation", 1))},
 };
 
 OP_FAMILY(nn_conv_ops, rows);

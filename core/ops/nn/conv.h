@@ -9,8 +9,9 @@
 typedef struct Conv {
     Window window;
     int64_t groups;
-    Shape shape; /* of the result */
-    bool exact;  /* as in Gemm: the operands are small integers, and the result is int32 */
+    Shape shape;     /* of the result */
+    bool exact;      /* as in Gemm: the operands are small integers, and the result is int32 */
+    int weight_zero; /* where gemm_takes_bytes, exact weights of several channels may be bytes, less this */
 } Conv;
 
 /* Checks a node's operands against its attributes, and finds the result's shape. `bias` may be NULL. */

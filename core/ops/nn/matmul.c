@@ -22,7 +22,7 @@ static Tensor *scaled(Ctx *cx, Tensor *x, double factor) {
 static Status run_gemm(Op *op) {
     Ctx *cx = op->cx;
     Tensor *c = op_input(op, 2);
-    TRY(expect_rank(cx, op->in[0], "A", 2, 2));
+    TRY(expect_rank(cx, op->in[0], "A", op->def->since < 29 ? 2 : 1, op->def->since < 29 ? 2 : MAX_RANK));
     TRY(expect_rank(cx, op->in[1], "B", 2, 2));
     Tensor *y = tensor_matmul(cx, op->in[0], op->in[1], op_int(op, "transA"), op_int(op, "transB"));
     NEED(cx, y);
@@ -62,9 +62,10 @@ enum { BOTH_MATRICES = 3 };
 
 static const OpDef rows[] = {
     {"MatMul", 1, "TT:T", TYPES_NUMBER, run_matmul, .unaligned = BOTH_MATRICES},
-    {"Gemm", 1, "TTT:T", TYPES_FLOAT, run_gemm, ATTRS(GEMM_ATTRS, A_INT("broadcast", 0)),
+    {"Gemm", 1, "TTT:T", TYPES_FLOAT, run_gemm, ATTRS(GEMM_ATTRS, A_IMPLIED("broadcast", ATTR_INT)),
      .unaligned = BOTH_MATRICES},
     {"Gemm", 7, "TTT?:T", TYPES_NUMBER, run_gemm, ATTRS(GEMM_ATTRS), .unaligned = BOTH_MATRICES},
+    {"Gemm", 29, "TTT?:T", TYPES_NUMBER, run_gemm, ATTRS(GEMM_ATTRS), .unaligned = BOTH_MATRICES},
     {"FusedGemm", 1, "TTT?:T", TYPES_FLOAT, run_gemm,
      ATTRS(GEMM_ATTRS, A_OPTIONAL("activation", ATTR_STRING), A_OPTIONAL("activation_alpha", ATTR_FLOAT),
            A_OPTIONAL("activation_beta", ATTR_FLOAT), A_OPTIONAL("activation_gamma", ATTR_FLOAT)),

@@ -8,32 +8,7 @@
 #include "tensor/axes.h"
 #include "tensor/map.h"
 #include "tensor/reduce.h"
-
-enum { TASK_ELEMENTS = 1 << 16 };
-
-typedef struct PoolJob {
-    const Window *window;
-    const Tensor *x;
-    Tensor *y;
-    bool max;
-    double start;
-    size_t planes, per_task;
-} PoolJob;
-
-static void pool_task(void *context, size_t task, int thread) {
-    const PoolJob *job = context;
-    const DTypeInfo *type = dtype_info(job->x->dtype);
-    (void)thread;
-    for (size_t plane = task * job->per_task; plane < MIN((task + 1) * job->per_task, job->planes); plane++) {
-        const char *in = (const char *)job->x->data + plane * job->window->inputs * type->size;
-        char *out = (char *)job->y->data + plane * job->window->outputs * type->size;
-        plane_fill(type->lane, out, job->window->outputs, job->start);
-        if (job->max)
-            window_max(job->window, type->lane, in, out);
-        else
-            window_sum(job->window, type->lane, in, NULL, out);
-    }
-}
+#include "tensor/sweep.h"
 
 /* Each window's sum or maximum, as float32 or float64. */
 static Tensor *pool(Ctx *cx, Window *window, Tensor *x, bool max) {
@@ -49,15 +24,7 @@ static Tensor *pool(Ctx *cx, Window *window, Tensor *x, bool max) {
         return y;
     if (window_prepare(cx, window) != OK)
         return NULL;
-    PoolJob job = {window,
-                   x,
-                   y,
-                   max,
-                   max ? lowest : 0,
-                   y->count / window->outputs,
-                   MAX(1, TASK_ELEMENTS / (window->outputs * window->taps))};
-    pool_run(cx->pool, divide_up(job.planes, job.per_task), pool_task, &job);
-    return y;
+    return window_sweep(cx, window, &(Sweep){x, y, .max = max, max ? lowest : 0}) == OK ? y : NULL;
 }
 
 static Status begin_pool(Op *op, Window *window) {
@@ -211,43 +178,27 @@ static Status run_qlinear_average_pool(Op *op) {
     return qlinear_yield(op, channels_last ? channels_to_back(cx, y) : y, 3);
 }
 
-static Status read_unpooled_shape(const Op *op, const Shape *natural, Shape *shape) {
-    Ints sizes;
-    TRY(op_ints(op, NULL, 2, &sizes));
-    *shape = *natural;
-    if (sizes.given && sizes.count != (size_t)shape->rank)
-        return INVALID(op->cx, "output_shape must have %d values, not %zu", shape->rank, sizes.count);
-    for (size_t k = 0; k < sizes.count; k++) {
-        if (sizes.items[k] < MAX(0, natural->dims[k]))
-            return INVALID(op->cx, "output_shape must be at least %s", shape_text(natural).text);
-        shape->dims[k] = sizes.items[k];
-    }
-    return OK;
-}
-
-/* The indices are places in the shape that the attributes give. A larger output_shape pads that. */
+/* The indices are places in the output. */
 static Status run_max_unpool(Op *op) {
     Ctx *cx = op->cx;
     Tensor *x = op->in[0], *y;
     Window window;
-    Shape shape;
+    Ints sizes;
     TRY(window_read_transposed(op, &x->shape, NULL, &window));
     TRY(expect_shape(cx, op->in[1], "I", &x->shape));
-    Shape natural = window_input_shape(&window, x->shape.dims[0], x->shape.dims[1]);
-    TRY(read_unpooled_shape(op, &natural, &shape));
+    Shape shape = window_input_shape(&window, x->shape.dims[0], x->shape.dims[1]);
+    TRY(op_ints(op, NULL, 2, &sizes));
+    if (sizes.given && sizes.count != (size_t)shape.rank)
+        return INVALID(cx, "output_shape must have %d values, not %zu", shape.rank, sizes.count);
+    for (size_t k = 0; k < sizes.count; k++)
+        TRY(expect_size(cx, "a size in output_shape", shape.dims[k] = sizes.items[k], 0));
     TRY(op_output(op, x->dtype, &shape, &y));
     memset(y->data, 0, tensor_bytes(y));
-
-    int64_t strides[MAX_RANK], places = shape_product(&natural, 0, natural.rank);
-    shape_strides(&shape, strides);
     for (size_t k = 0; k < x->count; k++) {
-        int64_t index = tensor_get_int(op->in[1], k), place = 0;
-        if (index < 0 || index >= places)
-            return INVALID(cx, "index %" PRId64 " is outside the output %s", index,
-                           shape_text(&natural).text);
-        for (int axis = shape.rank - 1; axis >= 0; index /= natural.dims[axis--])
-            place += index % natural.dims[axis] * strides[axis];
-        tensor_set(y, (size_t)place, tensor_get(x, k));
+        int64_t index = tensor_get_int(op->in[1], k);
+        if ((uint64_t)index >= y->count)
+            return INVALID(cx, "index %" PRId64 " is outside the output %s", index, shape_text(&shape).text);
+        tensor_set(y, (size_t)index, tensor_get(x, k));
     }
     return OK;
 }

@@ -18,9 +18,6 @@ static float source_of(const Resize *resize, const ResizeAxis *axis, int64_t pla
     case PYTORCH_HALF_PIXEL:
         return axis->output > 1 ? centred : 0;
     case ALIGN_CORNERS:
-        /* The standard divides by the length before it is rounded down. */
-        if (axis->scale != output / input && axis->scale * input != 1)
-            output = axis->scale * input;
         return axis->output > 1 ? x * (input - 1) / (output - 1) : 0;
     case ASYMMETRIC:
         return x / axis->scale;

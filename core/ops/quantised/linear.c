@@ -2,6 +2,7 @@
 #include "ops/math/cast.h"
 #include "tensor/axes.h"
 #include "tensor/quantise.h"
+#include "tensor/take.h"
 
 /* Repeats each of a blocked parameter's entries over its block. */
 static Status expand_blocks(Ctx *cx, const Shape *shape, int axis, int64_t block, Tensor **part) {
@@ -13,12 +14,7 @@ static Status expand_blocks(Ctx *cx, const Shape *shape, int axis, int64_t block
                        (long long)block, shape_text(&wanted).text, shape_text(&(*part)->shape).text);
     if ((*part)->count == 0 || blocks == 1)
         return OK;
-    int64_t inner = shape_product(shape, axis + 1, shape->rank);
-    int64_t outer = (int64_t)(*part)->count / inner;
-    Tensor *entries = tensor_reshape(cx, *part, SHAPE(outer, 1, inner));
-    wanted.dims[axis] = blocks * block;
-    Tensor *repeated = tensor_reshape(cx, tensor_expand(cx, entries, SHAPE(outer, block, inner)), &wanted);
-    NEED(cx, *part = tensor_narrow(cx, repeated, axis, 0, length));
+    NEED(cx, *part = tensor_repeat_blocks(cx, *part, axis, block, length));
     return OK;
 }
 

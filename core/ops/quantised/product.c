@@ -2,11 +2,14 @@
  * runtimes use, so that results round to the same steps. */
 #include "ops/quantised/product.h"
 
+#include <math.h>
+
 #include "ops/expect.h"
 #include "ops/nn/conv.h"
 #include "ops/quantised/qlinear.h"
 #include "tensor/axes.h"
 #include "tensor/gemm.h"
+#include "tensor/map.h"
 #include "tensor/quantise.h"
 
 static bool all_zero(const Tensor *x) {
@@ -16,10 +19,21 @@ static bool all_zero(const Tensor *x) {
     return true;
 }
 
+/* Whether all the values have one zero point. If not, it gives 0. */
+static bool common_zero(const Quantised *x, int *zero) {
+    *zero = 0;
+    for (size_t k = 1; x->zero && k < x->zero->count; k++)
+        if (tensor_get(x->zero, k) != tensor_get(x->zero, 0))
+            return false;
+    *zero = x->zero && x->zero->count ? (int)tensor_get(x->zero, 0) : 0;
+    return true;
+}
+
 /* values - zero, as float32. */
 static Tensor *centre(Ctx *cx, const Quantised *x) {
-    Tensor *values = tensor_cast(cx, x->values, DT_F32);
-    return !x->zero || all_zero(x->zero) ? values : calc_sub(cx, values, tensor_cast(cx, x->zero, DT_F32));
+    if (!x->zero || all_zero(x->zero))
+        return tensor_cast(cx, x->values, DT_F32);
+    return tensor_dequantise(cx, x->values, tensor_scalar(cx, DT_F32, 1), x->zero, DT_F32);
 }
 
 /* Shapes one parameter to broadcast against a matrix. It may not vary along the axis that is summed. */
@@ -48,12 +62,13 @@ static Status fit_parameters(Ctx *cx, Quantised *x, bool for_rows) {
 static Tensor *accumulate(Ctx *cx, Quantised *a, Quantised *b) {
     if (fit_parameters(cx, a, true) != OK || fit_parameters(cx, b, false) != OK)
         return NULL;
-    Tensor *left = centre(cx, a);
     if (!dtype_in(a->values->dtype, TYPES_BYTE) || !dtype_in(b->values->dtype, TYPES_BYTE))
-        return tensor_matmul(cx, left, centre(cx, b), false, false);
+        return tensor_matmul(cx, centre(cx, a), centre(cx, b), false, false);
+    int zero;
+    Tensor *left = common_zero(a, &zero) ? a->values : centre(cx, a);
     if (b->zero && b->zero->shape.rank > 1)
-        return tensor_matmul_exact(cx, left, centre(cx, b), NULL);
-    return tensor_matmul_exact(cx, left, b->values, b->zero && !all_zero(b->zero) ? b->zero : NULL);
+        return tensor_matmul_exact(cx, left, zero, centre(cx, b), NULL);
+    return tensor_matmul_exact(cx, left, zero, b->values, b->zero && !all_zero(b->zero) ? b->zero : NULL);
 }
 
 static Tensor *joint_scale(Ctx *cx, const Quantised *a, const Quantised *b) {
@@ -64,11 +79,17 @@ static Tensor *rescale(Ctx *cx, Tensor *sums, Tensor *scale) {
     return calc_mul(cx, tensor_cast(cx, sums, DT_F32), scale);
 }
 
+VECTORISED MAP_TERNARY(to_steps, float, MIN(MAX(rintf(a *b) + c, (float)p[0]), (float)p[1]));
+
 /* Sums in steps of `scale`, as the values of `y`, which comes with its own scale and zero point. */
 static Tensor *requantise(Ctx *cx, Tensor *sums, Tensor *scale, const Quantised *y) {
     Tensor *factor = calc_div(cx, scale, tensor_cast(cx, y->scale, DT_F32));
-    return tensor_quantise(cx, rescale(cx, sums, factor), tensor_scalar(cx, DT_F32, 1), y->zero,
-                           y->zero->dtype);
+    const DTypeInfo *type = dtype_info(y->zero->dtype);
+    if (dtype_is_float(y->zero->dtype))
+        return tensor_quantise(cx, rescale(cx, sums, factor), tensor_scalar(cx, DT_F32, 1), y->zero,
+                               y->zero->dtype);
+    return tensor_map(cx, KERNEL(to_steps), (double[]){type->lowest, type->highest}, y->zero->dtype,
+                      (Tensor *[]){sums, factor, y->zero}, 3);
 }
 
 Tensor *quantised_matmul(Ctx *cx, Quantised a, Quantised b) {
@@ -161,7 +182,8 @@ static Tensor *convolve_exactly(Ctx *cx, Conv *conv, Quantised x, Quantised w, T
         return NULL;
 
     conv->exact = true;
-    return conv_run(cx, conv, centre(cx, &x), centre(cx, &w), bias);
+    bool as_bytes = gemm_takes_bytes() && w.values->shape.dims[1] > 1 && common_zero(&w, &conv->weight_zero);
+    return conv_run(cx, conv, centre(cx, &x), as_bytes ? w.values : centre(cx, &w), bias);
 }
 
 static Status run_conv_integer(Op *op) {

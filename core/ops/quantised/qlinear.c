@@ -38,8 +38,30 @@ Status qlinear_yield(Op *op, Tensor *y, int index) {
     return op_yield(op, 0, tensor_quantise(op->cx, y, result.scale, result.zero, dtype));
 }
 
+/* The parameters are the two factors, a constant, and the range of the codes. */
+VECTORISED MAP_BINARY(add_codes, float,
+                      MIN(MAX(rintf(fmaf(a, (float)p[0], fmaf(b, (float)p[1], (float)p[2]))), (float)p[3]),
+                          (float)p[4]));
+
+/* In onnxruntime's order of operations. It adds the zero point before it rounds, which decides ties. */
 static Status run_qlinear_add(Op *op) {
-    return qlinear_yield(op, calc_add(op->cx, qlinear_input(op, 0), qlinear_input(op, 3)), 6);
+    Quantised terms[] = {op_quantised(op, 0), op_quantised(op, 3), {NULL, op->in[6], op_input(op, 7)}};
+    float scales[3], zeros[3];
+    Shape shape;
+    for (int k = 0; k < 3; k++)
+        TRY(quantised_per_tensor(op->cx, &terms[k], k < 2 ? "an input" : "the output"));
+    TRY(shape_broadcast(&op->in[0]->shape, &op->in[3]->shape, &shape, &op->cx->err));
+    TRY(op_begin_as(op, op->in[0]->dtype, &shape));
+    for (int k = 0; k < 3; k++) {
+        scales[k] = (float)tensor_get(terms[k].scale, 0);
+        zeros[k] = terms[k].zero ? (float)tensor_get(terms[k].zero, 0) : 0;
+    }
+    float a = scales[0] / scales[2], b = scales[1] / scales[2];
+    const DTypeInfo *type = dtype_info(op->in[0]->dtype);
+    const double params[] = {a, b, zeros[2] - fmaf(a, zeros[0], b * zeros[1]), type->lowest, type->highest};
+    return op_yield(op, 0,
+                    tensor_map(op->cx, KERNEL(add_codes), params, op->in[0]->dtype,
+                               (Tensor *[]){op->in[0], op->in[3]}, 2));
 }
 
 static Status run_qlinear_mul(Op *op) {

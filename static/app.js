@@ -13,6 +13,7 @@ function apiSource(path) {
     rows: (query) => apiJson(`${path}/rows`, query),
     server: {
       download: (part, file) => apiDownload(`${path}/${part}`, file),
+      changes: (since) => apiJson(`${path}/changes`, { since }),
       inspect: (row) => inspector(row, (side) => apiBlob(`${path}/rows/${row.index}/tensor?side=${side}`)),
     },
   };

@@ -1,5 +1,4 @@
 // Everything about one row.
-import { attributeList, culpritTone, differingAttributes } from "./culprits.js";
 import { action, clipped, counted, figure, h, table, typeOf } from "./dom.js";
 
 /** @type {Role[]} */
@@ -13,6 +12,45 @@ export const MARKS = {
   "+": { word: "candidate only", style: "added", symbol: "+" },
 };
 
+/** @param {GraphNode} node @param {GraphNode | undefined} other */
+export function differingAttributes(node, other) {
+  if (other?.op_type !== node.op_type) return [];
+  const names = Object.keys({ ...node.attributes, ...other.attributes });
+  return names.filter((name) => node.attributes[name] !== other.attributes[name]);
+}
+
+/** @param {GraphNode} node @param {string[]} marked these are listed even if the node leaves them out */
+export function attributeList({ attributes }, marked) {
+  const names = [...new Set([...Object.keys(attributes), ...marked])];
+  return names.length > 0 && h("ul", "attributes", names.map((name) => {
+    const text = `${name} = ${Object.hasOwn(attributes, name) ? attributes[name] : "(default)"}`;
+    return h("li", {}, marked.includes(name) ? h("mark", {}, text) : text);
+  }));
+}
+
+/** @param {Culprit | undefined} culprit */
+export const culpritTone = (culprit) =>
+  (culprit?.accepted ? "quiet" : culprit?.nature === "precision" ? "warn" : "bad");
+
+/** @param {Culprit} culprit @param {number} n */
+export const culpritPin = (culprit, n) =>
+  h("span", { class: `number ${culpritTone(culprit)}`, title: "Culprit" }, n + 1);
+
+/** Each once, though culprits may share one.
+ * @param {Run} run */
+export const culpritRows = ({ culprits }) => [...new Set(culprits.flatMap(({ row }) => row ?? []))];
+
+/** Such a node's scale and zero point are not worth a box each.
+ * @param {string} op */
+export const convertsCodes = (op) => op === "QuantizeLinear" || op === "DequantizeLinear";
+
+/** @param {Quantisation | null | undefined} codes */
+export function quantisationLine(codes) {
+  return codes && h("div", "codes", h("span", {}, `scale ${figure(codes.scale)}`), " ",
+    h("span", {}, `zero point ${Number(codes.zero_point)}`), " ",
+    h("span", {}, `range ${figure(codes.low)} to ${figure(codes.high)}`));
+}
+
 /** @param {Side} side @param {Side | null} other @param {string} title */
 function sideDetail(side, other, title) {
   const { node } = side;
@@ -20,7 +58,7 @@ function sideDetail(side, other, title) {
   const fact = (term, value) => !!value && [h("dt", {}, term), h("dd", {}, value)];
   return [h("h4", {}, title), h("dl", {},
     fact(side.kind.toLowerCase().replace("_", " "), side.name), fact("in", side.path), fact("type", typeOf(side)),
-    fact("summary", side.summary !== "????" && side.summary),
+    fact("codes", quantisationLine(side.quantisation)), fact("summary", side.summary !== "????" && side.summary),
     node && [
       fact("node", [h("b", {}, node.op_type), ` ${node.name}`]),
       fact("opset", `${node.domain || "ai.onnx"} ${node.opset}`),
@@ -51,21 +89,21 @@ function histogram({ rep, n, dnan }) {
       h("span", "figure", counted(count))]))];
 }
 
-/** @param {Row} row @param {Run} run @param {Source} source @param {() => void} close */
-export function rowDetail(row, run, { server }, close) {
-  const paired = run.kind === "compare";
+/** @param {Row} row @param {Run} run @param {Source} source @param {Child} controls for its header */
+export function rowDetail(row, run, { server }, controls) {
+  const paired = isPaired(run);
   const present = ROLES.flatMap((role, i) => {
     const side = row[role];
     return side ? [{ role, side, other: row[ROLES[1 - i]] }] : [];
   });
-  // The server recomputes models' tensors. It cannot for a check's references, or where nothing was run.
+  // The server cannot recompute a check's references, a fix's tensors, or those that were never run.
   const computed = present.filter(({ role, side }) =>
-    side.kind !== "NODE" && !side.container && (paired || role === "candidate") && !isStructural(run));
+    side.kind !== "NODE" && !side.container && (paired || role === "candidate") && isRepeatable(run));
   const culprit = row.culprit == null ? null : run.culprits[row.culprit];
   return [
     h("header", {}, h("h3", {}, `Row ${row.index}`),
       paired && h("span", `badge ${MARKS[row.mark].style}`, `${MARKS[row.mark].symbol} ${MARKS[row.mark].word}`),
-      h("button", { click: close, "aria-label": "Close the row" }, "✕")),
+      h("span", "actions", controls)),
     culprit && h("p", `notice ${culpritTone(culprit)}`,
       h("b", {}, `Culprit ${Number(row.culprit) + 1}. `), culprit.message),
     row.note && h("p", "notice", row.note),
@@ -81,7 +119,14 @@ export function rowDetail(row, run, { server }, close) {
 }
 
 /** @param {Run} run */
-export const titlesOf = (run) => (run.kind === "compare" ? ["Baseline", "Candidate"] : ["Reference", "Model"]);
+export const isPaired = (run) => run.kind === "compare" || run.kind === "fix";
+
+/** Whether a server can compute the run's values again.
+ * @param {Run} run */
+export const isRepeatable = (run) => run.kind !== "fix" && !isStructural(run);
+
+/** @param {Run} run */
+export const titlesOf = (run) => (isPaired(run) ? ["Baseline", "Candidate"] : ["Reference", "Model"]);
 
 /** Whether the run compared nodes without running them.
  * @param {Run} run */

@@ -1,7 +1,8 @@
 // The side-by-side list. Only the lines in view exist as elements, so its length costs nothing.
-import { culpritTone } from "./culprits.js";
-import { MARKS, isStructural, rowDetail, titlesOf } from "./detail.js";
-import { chooser, clipped, counted, figure, fill, h, loading, problem, section, typeOf } from "./dom.js";
+import { MARKS, culpritPin, culpritRows, isPaired, isStructural, rowDetail, titlesOf } from "./detail.js";
+import {
+  chooser, clipped, counted, figure, fill, h, keyLegend, loading, problem, section, shortened, typeOf,
+} from "./dom.js";
 import { Listing, marksOf } from "./listing.js";
 import { linkHere } from "./shell.js";
 
@@ -9,8 +10,16 @@ const FILTERS = ["name", "op_type", "min_error", "mark", "sort"];
 const KEYS = { "j k": "row", "n p": "difference", c: "culprit", "/": "search", Esc: "close" };
 const SPARE_LINES = 8;
 
-/** @param {Side | null} side @param {string} role */
-function sideCell(side, role) {
+/** Converters end names with words that many share, which would be all that is left when a name is cut.
+ * @param {Side} side */
+function ownName({ name, op_type: op }) {
+  let own = name;
+  for (const tail of ["_Output", `_${op}`, "_output_0"]) if (own.endsWith(tail)) own = own.slice(0, -tail.length);
+  return clipped(name, own || name);
+}
+
+/** @param {Side | null} side @param {string} role @param {Side | null} [beside] */
+function sideCell(side, role, beside) {
   if (!side) return h("span", `side ${role} absent`);
   const scopes = side.path ? side.path.split("/") : [];
   const operator = side.kind === "RESULT" || side.kind === "NODE";
@@ -19,18 +28,17 @@ function sideCell(side, role) {
       { class: "scope", title: side.path, style: { "--depth": Math.min(scopes.length, 6) } },
       scopes[scopes.length - 1]),
     h("b", operator ? "" : "muted", operator ? side.op_type : side.kind.toLowerCase().replace("sparse_", "")),
-    clipped(side.name), h("span", "type", typeOf(side)));
+    beside ? shortened(side.name, beside.name) : ownName(side), h("span", "type", typeOf(side)));
 }
 
 /** @param {Row} row @param {boolean} paired @param {Culprit[]} culprits */
 function rowCells(row, paired, culprits) {
   const { metrics, local_metrics: local, culprit } = row;
   return [
-    h("span", "index", culprit != null &&
-      h("span", { class: `number ${culpritTone(culprits[culprit])}`, title: "Culprit" }, culprit + 1), row.index),
+    h("span", "index", culprit != null && culpritPin(culprits[culprit], culprit), row.index),
     paired && [h("span", { class: "mark", title: MARKS[row.mark].word }, MARKS[row.mark].symbol),
       sideCell(row.baseline, "baseline")],
-    sideCell(row.candidate, "candidate"),
+    sideCell(row.candidate, "candidate", paired ? row.baseline : null),
     paired ? [metrics, local].map((one) => h("span", "figure", one && (one.dnan ? "NaN" : figure(one.abs))))
       : h("span", "figure", row.candidate?.summary),
   ];
@@ -42,7 +50,7 @@ export class Diff {
     this.run = run;
     this.source = source;
     this.listing = new Listing(source, marksOf(run), () => this.paint());
-    this.paired = run.kind === "compare" || /[=~-]/.test(this.listing.marks);
+    this.paired = isPaired(run) || /[=~-]/.test(this.listing.marks);
     /** The position of the highlighted line, and the index of the open row; -1 for none. */
     this.cursor = this.selected = -1;
     /** @type {Row | number | undefined} what the detail pane shows */
@@ -66,8 +74,7 @@ export class Diff {
         this.paired && [h("span"), h("span", "side baseline", titles[0])], h("span", "side candidate", titles[1]),
         (this.paired ? ["Error", "Local"] : ["Summary"]).map((title) => h("span", "figure", title))),
       this.status, this.list), this.detail),
-    this.paired && h("p", "muted keys", Object.entries(KEYS)
-      .map(([keys, meaning]) => h("span", {}, keys.split(" ").map((key) => h("kbd", {}, key)), meaning))));
+    this.paired && keyLegend(KEYS));
     this.element.className = "diff";
     new ResizeObserver(() => this.paint()).observe(this.list);
   }
@@ -115,7 +122,8 @@ export class Diff {
   }
 
   remember() {
-    history.replaceState(null, "", linkHere({ ...this.settings(), row: this.selected < 0 ? null : this.selected }));
+    history.replaceState(null, "",
+      linkHere({ view: "rows", ...this.settings(), row: this.selected < 0 ? null : this.selected }));
   }
 
   /** @param {URLSearchParams} query */
@@ -127,7 +135,7 @@ export class Diff {
     const row = Number(query.get("row") || NaN);
     this.selected = this.listing.marks[row] ? row : -1;
     this.arrange();
-    if (![...query].length) return;
+    if ([...query.keys()].every((name) => name === "view")) return;
     this.element.scrollIntoView();
     this.list.focus({ preventScroll: true });
   }
@@ -217,7 +225,9 @@ export class Diff {
     this.detailed = row;
     this.detail.hidden = row === -1;
     this.element.classList.toggle("open", row !== -1);
-    fill(this.detail, typeof row === "object" ? rowDetail(row, this.run, this.source, () => this.close()) : loading());
+    fill(this.detail, typeof row === "object" ? rowDetail(row, this.run, this.source, [
+      h("a", { href: linkHere({ view: "graph", row: row.index }) }, "Show in the graph"),
+      h("button", { click: () => this.close(), "aria-label": "Close the row" }, "✕")]) : loading());
   }
 
   close() {
@@ -262,7 +272,7 @@ export class Diff {
   }
 
   nextCulprit() {
-    const rows = this.run.culprits.flatMap(({ row }) => row ?? []);
+    const rows = culpritRows(this.run);
     if (!rows.length) return;
     this.follow(new URLSearchParams({ row: String(rows[(rows.indexOf(this.selected) + 1) % rows.length]) }));
     this.remember();

@@ -79,8 +79,33 @@ export function typeOf({ dtype, shape, container }) {
 }
 
 /** A name that loses its start when cut, since exporters put what tells names apart last.
- * @param {string} name */
-export const clipped = (name) => h("span", { class: "name", title: name }, h("bdi", {}, name));
+ * @param {string} name @param {string} [shown] */
+export const clipped = (name, shown = name) => h("span", { class: "name", title: name }, h("bdi", {}, shown));
+
+/** A name without the words that it starts with in common with another, which stands beside it.
+ * @param {string} name @param {string} other */
+export function shortened(name, other) {
+  if (name === other) return clipped(name, "same name");
+  let same = 0;
+  while (name[same] === other[same]) same++;
+  const words = same === other.length ? same : Math.max(...[..."/._:"].map((gap) => name.lastIndexOf(gap, same)));
+  return clipped(name, words > 8 ? `…${name.slice(words)}` : name);
+}
+
+/** @param {number} bytes */
+export const byteSize = (bytes) => (bytes < 1e6 ? `${figure(bytes / 1e3)} kB` : `${figure(bytes / 1e6)} MB`);
+
+/** @param {Run} run */
+export const labelsOf = ({ labels = {} }) => Object.entries(labels).map((pair) => pair.filter(Boolean).join("="));
+
+/** Names as a list to paste into Python.
+ * @param {string[]} names */
+export const wordList = (names) => h("pre", { class: "card scrolls whole", tabindex: 0 },
+  `[${names.map((name) => JSON.stringify(name)).join(", ")}]`);
+
+/** @param {Record<string, string>} meanings by keys, with spaces between them */
+export const keyLegend = (meanings) => h("p", "muted keys", Object.entries(meanings)
+  .map(([keys, meaning]) => h("span", {}, keys.split(" ").map((key) => h("kbd", {}, key)), meaning)));
 
 /** @param {string} text @param {string} [tone] good, bad or warn */
 export const badge = (text, tone = "") => h("span", `badge ${tone}`, text);
@@ -125,12 +150,25 @@ export function problem(error, retry) {
 /** @param {string} [text] */
 export const loading = (text = "Loading…") => h("p", { class: "empty loading", role: "status" }, text);
 
+/** Holds the place of content that must be fetched first, and offers to try again if that fails.
+ * @param {() => Promise<Child>} make */
+export function awaited(make) {
+  const box = h("div", "awaited");
+  const load = () => {
+    fill(box, loading());
+    make().then((content) => fill(box, content), (error) => fill(box, problem(error, load)));
+  };
+  load();
+  return box;
+}
+
 /** A button that is busy while its work lasts, and says if that fails.
  * @param {string} label
- * @param {() => Promise<unknown>} work */
-export function action(label, work) {
+ * @param {() => Promise<unknown>} work @param {string} [style] */
+export function action(label, work, style) {
   const failure = h("span", { class: "failure", role: "alert" });
   const button = h("button", {
+    class: style,
     async click() {
       if (button.classList.contains("loading")) return;
       button.classList.add("loading");

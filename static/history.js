@@ -1,40 +1,48 @@
-// The list of runs, and a project's error over time.
+// The list of runs, and a project's metrics over time.
 import { apiJson } from "./api.js";
-import { logChart } from "./chart.js";
+import { chartCard } from "./chart.js";
+import { metricFigure, metricName, metricsOf } from "./dataset.js";
 import {
-  action, badge, chooser, fill, h, labelled, loading, moment, outcomeOf, problem, section, table,
+  action, badge, chooser, fill, h, labelled, labelsOf, loading, moment, outcomeOf, problem, section, table,
 } from "./dom.js";
 import { go, linkTo } from "./shell.js";
 
-/** @typedef {{run: string, commit: string | null, created_at: string, status: string,
- *   metrics: Metrics | null}} Point */
+/** @typedef {{run: string, commit: string | null, created_at: string, status: string, value: Figure | null}} Point */
+
+const LINEAR_METRICS = ["cosine", "psnr", "top1", "accuracy_drop", "boxes", "failing"];
 
 /** @param {Run} run */
 function runCells(run) {
-  const { word, tone } = outcomeOf(run), { project } = run;
+  const { word, tone } = outcomeOf(run), { project, file_names: files = {} } = run;
+  const models = [files.baseline, files.candidate, files.model].filter(Boolean).join(" → ");
   return [
-    badge(word, tone),
-    h("a", { class: "summary", href: linkTo(`/runs/${run.id}`) }, run.summary || `A ${run.kind} run`),
-    run.kind, project && h("a", { class: "unbroken", href: linkTo("/runs", { project }) }, project),
+    badge(run.diagnosis ? `${word} · ${run.diagnosis}` : word, tone),
+    h("div", {}, h("a", { href: linkTo(`/runs/${run.id}`) }, h("b", {}, models || `A run of ${run.kind}`)),
+      models && run.kind !== "compare" && [" ", badge(run.kind)], h("div", "muted summary", run.summary)),
+    h("div", {}, project && h("a", { href: linkTo("/runs", { project }) }, project),
+      labelsOf(run).map((label) =>
+        [" ", h("a", { class: "badge", href: linkTo("/runs", { project, label }) }, label)])),
     h("span", "mono unbroken", [run.branch, run.commit?.slice(0, 8)].filter(Boolean).join(" @ ")),
     h("time", "muted", moment(run.created_at ?? "")),
   ];
 }
 
-/** @param {{points: Point[], failing_since: Point | null}} trend */
-function trendChart({ points: newestFirst, failing_since: since }) {
+/** A run that is judged by requirements may pass outside the tolerance, so only others are marked as failing.
+ * @param {{points: Point[], failing_since: Point | null}} trend @param {string} metric @param {boolean} byTolerance */
+function trendChart({ points: newestFirst, failing_since: since }, metric, byTolerance) {
   const points = [...newestFirst].reverse();
   if (!points.length) return h("p", "card empty", "No run has measured this output.");
   /** @param {Point} point */
   const describe = (point) => moment(point.created_at) + (point.commit ? ` · ${point.commit.slice(0, 8)}` : "");
   /** @param {number} i */
-  const failed = (i) => i >= 0 && points[i].status !== "SUCCESS";
+  const failed = (i) => byTolerance && i >= 0 && points[i].status !== "SUCCESS";
   return [
-    since && h("p", "notice bad", "Failing since ", h("a", { href: linkTo(`/runs/${since.run}`) }, describe(since))),
-    logChart({
-      title: "Error over time", xs: points.map((_, i) => i),
-      series: [{ name: "largest difference", style: "curve", values: points.map(({ metrics }) => metrics?.abs) },
-        { name: "relative L2", style: "dots", values: points.map(({ metrics }) => metrics?.l2) }],
+    byTolerance && since && h("p", "notice bad", "Failing since ",
+      h("a", { href: linkTo(`/runs/${since.run}`) }, describe(since))),
+    chartCard({
+      title: `${metricName(metric)} over time`, xs: points.map((_, i) => i), linear: LINEAR_METRICS.includes(metric),
+      series: [{ name: metricName(metric), style: "curve", values: points.map(({ value }) => value) }],
+      format: (value) => metricFigure(metric, value),
       marks: points.flatMap((_, x) => (failed(x) && !failed(x - 1) ? [{ x, label: "✕", tone: "bad" }] : [])),
       ends: [moment(points[0].created_at), moment(points[points.length - 1].created_at)],
       describe: (i) => describe(points[i]), pick: (i) => go(linkTo(`/runs/${points[i].run}`)),
@@ -46,16 +54,24 @@ function trendChart({ points: newestFirst, failing_since: since }) {
  * @param {Run[]} runs */
 async function trendSection(query, runs) {
   const judged = runs.find((run) => run.verdict);
-  /** @type {Output[]} */
-  const outputs = query.project && judged ? (await apiJson(`v1/runs/${judged.id}`)).outputs : [];
-  if (!outputs.length) return null;
-  const output = query.output || outputs[0].name;
-  const picker = chooser(
-    { "aria-label": "Output", change: () => go(linkTo("/runs", { ...query, output: picker.value })) },
-    Object.fromEntries(outputs.map(({ name }) => [name, name])));
-  picker.value = output;
-  const trend = await apiJson("v1/trend", { project: query.project, branch: query.branch, output, limit: "200" });
-  return section(["Error over time", picker], trendChart(trend));
+  /** @type {Run | null} */
+  const run = query.project && judged ? await apiJson(`v1/runs/${judged.id}`) : null;
+  if (!run?.outputs.length) return null;
+  const output = query.output || run.outputs[0].name, metric = query.metric || "l2";
+  const metrics = metricsOf(run, run.outputs.find(({ name }) => name === output) ?? run.outputs[0]);
+  /** @param {string} name @param {string} value @param {string[][]} choices */
+  const picker = (name, value, choices) => {
+    const select = chooser({
+      "aria-label": name, change: () => go(linkTo("/runs", { ...query, [name.toLowerCase()]: select.value })),
+    }, Object.fromEntries(choices));
+    select.value = value;
+    return select;
+  };
+  const { project, branch, label } = query;
+  const trend = await apiJson("v1/trend", { project, branch, label, output, metric, limit: "200" });
+  return section(["Over time", picker("Output", output, run.outputs.map(({ name }) => [name, name])),
+    picker("Metric", metric, metrics.map((name) => [name, metricName(name)]))],
+  trendChart(trend, metric, !run.requirements?.length));
 }
 
 /** @returns {View} */
@@ -63,10 +79,11 @@ export function historyView() {
   /** @param {string[]} values */
   const any = (...values) => ({ "": "any", ...Object.fromEntries(values.map((value) => [value, value])) });
   const controls = [
-    h("input", { name: "project" }), h("input", { name: "branch" }), h("input", { name: "commit" }),
+    ...["project", "branch", "commit", "label"].map((name) => h("input", { name, size: 12 })),
+    chooser({ name: "diagnosis" }, any("equivalent", "rounding", "fault", "undecided")),
     chooser({ name: "verdict" }, any("identical", "close", "different")),
     chooser({ name: "state" }, any("queued", "running", "done", "failed", "cancelled")),
-    chooser({ name: "kind" }, any("compare", "check", "trace", "einsum")),
+    chooser({ name: "kind" }, any("compare", "fix", "check", "trace", "einsum")),
     h("input", { name: "since", type: "date" }),
   ];
   const filters = () => Object.fromEntries(controls.map(({ name, value }) => [name, value]));
@@ -85,7 +102,7 @@ export function historyView() {
       const page = await apiJson("v1/runs", { ...asked, cursor, limit: "50" });
       runs.push(...page.runs);
       if (runs.length) {
-        fill(list, table(["Outcome", "Summary", "Kind", "Project", "Source", "Created"], runs.map(runCells)),
+        fill(list, h("div", "runs", table(["Outcome", "Models", "Project", "Source", "Created"], runs.map(runCells))),
           page.next && action("Show older runs", () => showPage(page.next)));
       } else if (Object.values(asked).some(Boolean)) fill(list, h("p", "card empty", "No run matches these filters."));
       else fill(list, h("p", "card empty", "No runs yet. ", h("a", { href: "#/new" }, "Compare two models"), "."));
@@ -93,7 +110,7 @@ export function historyView() {
 
     try {
       await showPage("");
-      fill(trend, await trendSection({ ...asked, output: query.get("output") ?? "" }, runs));
+      fill(trend, await trendSection({ ...Object.fromEntries(query), ...asked }, runs));
       if (trend.firstChild) list.before(trend);
     } catch (error) {
       fill(list, problem(error, () => follow(query)));
@@ -104,7 +121,8 @@ export function historyView() {
   return {
     follow,
     element: h("div", "page", h("h1", {}, "Runs"),
-      h("div", { class: "toolbar", role: "search", change: () => go(linkTo("/runs", filters())) },
-        controls.map((control) => labelled(control.name, control))), results),
+      h("details", { class: "filters", open: innerWidth > 700 }, h("summary", {}, "Filters"),
+        h("div", { class: "toolbar", role: "search", change: () => go(linkTo("/runs", filters())) },
+          controls.map((control) => labelled(control.name, control)))), results),
   };
 }

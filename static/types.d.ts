@@ -5,19 +5,23 @@ type Figure = number | string;
 type Role = "baseline" | "candidate";
 type Child = Node | string | number | null | undefined | false | Child[];
 
+interface Quantisation { scale: Figure; zero_point: Figure; low: Figure; high: Figure }
+
 interface Metrics {
+  [name: string]: any;
   abs: Figure; rel: Figure; sum: Figure; l2: Figure; cosine: Figure; snr_db: Figure;
   n: number; dnan: number; argmax: number; rep: number[];
 }
 
 interface GraphNode {
   name: string; op_type: string; domain: string; opset: number; path: string;
-  inputs: string[]; outputs: string[]; attributes: Record<string, string>;
+  inputs: string[]; outputs: string[]; attributes: Record<string, string>; quantisation?: Quantisation;
 }
 
 interface Side {
   kind: string; name: string; path: string; op_type: string | null; dtype: string | null;
   shape: (number | string | null)[] | null; summary: string; container?: string; node?: GraphNode;
+  quantisation?: Quantisation;
 }
 
 interface Layout { shape: number[]; perm: number[] }
@@ -30,13 +34,14 @@ interface Row {
 
 interface Output {
   name: string; candidate_name?: string; status: string; message: string; metrics: Metrics | null;
-  least_tolerance?: Figure; top1?: Figure; top5?: Figure;
+  least_tolerance?: Figure; top1?: Figure; top5?: Figure; pooled?: Record<string, any>;
 }
 
 interface Culprit {
   nature: string; cause: string; message: string; reaches_output?: boolean;
   baseline: { nodes: GraphNode[] }; candidate: { nodes: GraphNode[] };
   row?: number | null; sample_label?: string; local_error?: Figure | null; harm?: Figure | null;
+  evidence?: string; fingerprint?: string; accepted?: boolean; group?: number;
   channel?: { axis: number; index: number; error: Figure } | null;
   difference?: {
     baseline_node?: number | null; candidate_node?: number | null; attribute?: string | null;
@@ -68,15 +73,38 @@ interface EinsumPlan {
            gemm: { batch: number; m: number; n: number; k: number } | null }[];
 }
 
+interface Spread { min: Figure; mean: Figure; std: Figure; max: Figure }
+interface Histogram { low: Figure; high: Figure; counts: number[] }
+
+interface Site {
+  side: Role; kind: string; name: string; counterpart: string | null; dtype: string; loss: string | null;
+  local_error: Figure; harm: Figure | null; measured: boolean;
+  row?: number | null; range?: number[] | null; histogram?: Histogram;
+}
+
+interface Trial { edits: number; weight_bytes: number; low_precision_share: number; l2: Figure; met: boolean }
+
+interface Changes extends Record<"new" | "gone" | "unchanged", (Culprit & { index: number })[]> {
+  since: Run | null; matched_by: string;
+  outputs: { name: string; before: Output | null; after: Output | null }[];
+}
+
 interface Run {
   id?: string; kind: string; mode?: string; state: string; verdict: string | null; passed: boolean; summary: string;
   project?: string | null; branch?: string | null; commit?: string | null; labels?: Record<string, string>;
   created_at?: string; seconds?: number; row_count?: number; marks?: string;
   progress?: { phase: string; share: number };
-  request?: { name: string; value?: string; file_name?: string }[];
+  file_names?: Record<string, string>; inputs?: { generated: boolean };
+  diagnosis?: string | null; loss?: string | null; sites?: Site[];
+  twin?: { sites: number; identical: boolean; l2: Figure | null; unverified: number } | null;
+  requirements?: { requirement: string; output: string | null; met: boolean; message: string }[];
+  generation?: Record<Role, number[][]> & { same_tokens: number; kl: Figure; top1: Figure };
+  edits?: { kind: string; message: string }[]; curve?: Trial[]; held_out?: boolean;
+  cost?: Record<"bytes" | "low_precision_share", { before: number; after: number }>;
+  converter?: Record<string, string[]> | null; written?: { size: number; file_name: string };
   models?: Record<string, { file: string; nodes: number; producer: string; opsets: Record<string, number> }>;
   outputs: Output[]; culprits: Culprit[]; warnings: string[];
-  tolerance?: { atol: number; rtol: number };
+  tolerance?: { atol: number; rtol: number; scaled?: boolean };
   coverage?: Record<Role, { results: number; matched: number; share: number }>;
   weights?: { paired: number; agreeing: number; rounded: number;
               different: { baseline: string; candidate: string; message: string }[] };
@@ -95,6 +123,7 @@ interface Source {
   /** What only a server can do. `path` is below the run's. */
   server?: {
     download(path: string, file: string): Promise<void>;
+    changes(since: string): Promise<Changes>;
     inspect(row: Row): HTMLElement;
   };
 }
@@ -109,3 +138,25 @@ interface View {
 interface Tensor { shape: number[]; values: ArrayLike<number> }
 
 interface Series { name: string; style: string; values: (Figure | null | undefined)[] }
+
+interface Pin { x: number; label: string; tone: string }
+interface Seat { box: HTMLElement; depth: number }
+
+/** A row in the graph. Its errors are relative L2, and -1 if they were not measured. */
+interface Vertex {
+  index: number; mark: string; error: number; local: number; harm: number; culprit: number | null; ends: End[];
+}
+
+/** One model's side of a vertex. `reads` and `makes` name values, and `inputs` and `readers` are their ends. */
+interface End {
+  vertex: Vertex; role: Role; kind: string; name: string; path: string; op: string; node: string;
+  reads: string[]; makes: string[]; inputs: End[]; readers: End[]; constant: boolean; quantisation: Quantisation | null;
+}
+type Way = "inputs" | "readers";
+type Network = import("./network.js").Network;
+
+/** A module, or a row with its parameters. The figures cover all that it holds. */
+interface Part {
+  name: string; vertex?: Vertex; children: Part[]; rows: number;
+  error: number; local: number; harm: number; culprits: Set<number>;
+}

@@ -1,13 +1,14 @@
 // The form that starts a run.
 import { apiJson } from "./api.js";
-import { chooser, figure, fill, h, labelled, percent, problem } from "./dom.js";
+import { byteSize, chooser, fill, h, labelled, percent, problem } from "./dom.js";
 import { go, linkTo } from "./shell.js";
 
 /** For each kind of run: its files, of which those with a ! are needed, and its other fields.
  * @type {Record<string, {label: string, files: string[], fields: string[]}>} */
 const KINDS = {
   compare: { label: "Compare two models", files: ["baseline!", "candidate!", "inputs"],
-    fields: ["mode", "atol", "rtol", "samples"] },
+    fields: ["mode", "require", "atol", "rtol", "samples", "batch", "generate"] },
+  fix: { label: "Fix a model", files: ["baseline!", "candidate!", "inputs"], fields: ["require", "batch"] },
   check: { label: "Check a model against tensors", files: ["model!", "inputs", "expected", "references"],
     fields: ["atol", "rtol"] },
   trace: { label: "Trace a model", files: ["model!", "inputs"], fields: [] },
@@ -18,7 +19,7 @@ const KINDS = {
 const HINTS = {
   baseline: "The ONNX model that is right", candidate: "The ONNX model to judge", model: "An ONNX model",
   inputs: "Optional: .npz, .pb, .json…", expected: "The outputs that it should give",
-  references: "Tensors from another runtime", atol: "1e-3", rtol: "1e-3", samples: "1",
+  references: "Tensors from another runtime", rtol: "1e-3", require: "no-fault top1=0.99",
   equation: "abc,cd->abd", shape: "30",
 };
 
@@ -38,7 +39,7 @@ function dropZone(file) {
     change() {
       const files = [...input.files ?? []];
       zone.classList.toggle("filled", files.length > 0);
-      fill(chosen, files.map((one) => `${one.name} (${figure(one.size / 1e6)} MB)`).join(", ") || HINTS[name]);
+      fill(chosen, files.map((one) => `${one.name} (${byteSize(one.size)})`).join(", ") || HINTS[name]);
     },
   });
   const zone = h("label", "drop", h("b", {}, name), chosen, input);
@@ -76,15 +77,16 @@ export function uploadView() {
     const names = [...KINDS[kind.value].fields, "project", "branch", "commit"];
     fill(fields, names.map((name) => labelled(name, name === "mode"
       ? chooser({ name }, { execute: "Run both", nodes: "Nodes only" })
-      : h("input", { name, placeholder: HINTS[name], size: name === "equation" ? 24 : 11 }))));
+      : h("input", { name, placeholder: HINTS[name], size: name === "equation" || name === "require" ? 24 : 11 }))));
   }
 
   /** @param {Event} event */
   async function submit(event) {
     event.preventDefault();
     const body = new FormData();
-    for (const [name, value] of new FormData(form))
-      if (value instanceof File ? value.name : value) body.append(name, value);
+    for (const [name, given] of new FormData(form))
+      for (const value of name === "require" ? String(given).split(/\s+/) : [given])
+        if (value instanceof File ? value.name : value) body.append(name, value);
     /** @param {number} share */
     const sent = (share) => fill(status, progressBar("Uploading", share));
     start.disabled = true;

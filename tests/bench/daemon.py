@@ -1,6 +1,6 @@
 """The daemon's figures. Usage: tests/bench/daemon.py pages|upload [FOLDER]
 
-pages   filtered pages with 100,000 runs and 10 million rows stored (about 14 GB), kept in FOLDER if it is given
+pages   filtered pages with 100,000 runs and 10 million rows stored (about 2 GB), kept in FOLDER if it is given
 upload  the daemon's memory during a 2 GB upload, and the time that other requests take meanwhile
 """
 
@@ -16,47 +16,55 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
 from service import Server
 from support import MODELS
 from trials import ask, connect
 
 BERT = {"baseline": "base.onnx", "candidate": "fp16.onnx", "inputs": "inputs.npz"}
-RUNS, LARGE = 100_000, 100_000
+RUNS, LARGE, PIECE = 100_000, 100_032, 96
 
-# Run 1 is real, and its rows come in blocks of 100. Each further run gets the first block, but run 2 gets all the
-# whole blocks in turn, until it has 100,000 rows.
+# Run 1 is real. Each further run gets its first culprit and its first piece of rows, which is two stored blocks.
+# Run 2 gets all its whole pieces in turn, until it is large.
 MULTIPLY = f"""
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
 CREATE TEMP TABLE n AS WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < {RUNS}) SELECT i FROM n;
 INSERT INTO runs SELECT i, printf('%024x', i), kind, state, iif(i % 50, 'close', 'different'), i % 50 > 0,
     'project-' || iif(i % 2, 0, i % 40), iif(i % 3, 'main', 'branch-' || (i % 999)), printf('%040x', i / 2),
-    created_at + i, started_at, finished_at, 1, iif(i = 2, {LARGE}, 100), size FROM n, runs WHERE seq = 1;
-INSERT INTO reports SELECT i, summary, request, '{{}}' FROM n, reports WHERE run = 1;
+    created_at + i, started_at, finished_at, 1, iif(i = 2, {LARGE}, {PIECE}), size,
+    iif(i % 50, 'rounding', 'fault'), label_set FROM n, runs WHERE seq = 1;
+INSERT INTO reports (run, summary, request) SELECT i, summary, request FROM n, reports WHERE run = 1;
 CREATE TEMP VIEW tags AS SELECT i, 'target' AS key, 'cpu-' || (i % 4) AS value FROM n
     UNION ALL SELECT i, 'nightly', '' FROM n WHERE i % 50 UNION ALL SELECT 3, 'old', '';
 INSERT INTO labels SELECT key, value, seq, passed, created_at, kind, state, verdict, project, branch, commit_id
     FROM tags JOIN runs ON seq = i;
-INSERT INTO outputs SELECT seq, 'logits', runs.project, runs.branch, iif(passed, 'SUCCESS', 'RESULT_DIFFERS'),
+INSERT INTO outputs (run, name, project, branch, status, metrics)
+    SELECT seq, 'logits', runs.project, runs.branch, iif(passed, 'SUCCESS', 'RESULT_DIFFERS'),
     (SELECT metrics FROM outputs) FROM runs WHERE seq > 1;
+INSERT INTO culprits SELECT seq << 32, runs.project, nature, cause, evidence, accepted, fingerprint, place, packed
+    FROM runs, culprits WHERE seq > 1 AND culprits.id = 1 << 32;
+INSERT INTO culprit_operators SELECT 'Add', i << 32 FROM n;
 CREATE TEMP TABLE copies AS
-    SELECT (2 << 32) + (i - 2) * 100 AS target,
-        (1 << 32) + i % (SELECT count(*) FROM row_keys WHERE count = 100) * 100 AS source
-    FROM n WHERE i - 2 < {LARGE // 100} UNION ALL SELECT i << 32, 1 << 32 FROM n WHERE i > 2;
+    SELECT (2 << 32) + (i - 2) * {PIECE} AS target,
+        (1 << 32) + i % (SELECT count(*) / {PIECE} FROM row_keys) * {PIECE} AS source
+    FROM n WHERE i - 2 < {LARGE // PIECE} UNION ALL SELECT i << 32, 1 << 32 FROM n WHERE i > 2;
 CREATE TEMP TABLE keys AS SELECT * FROM row_keys;
-CREATE TEMP TABLE bodies AS SELECT * FROM row_bodies;
-CREATE INDEX temp.k ON keys (id); CREATE INDEX temp.b ON bodies (id);
-INSERT INTO row_keys SELECT target, count, error, local_error, packed FROM copies CROSS JOIN keys ON id = source;
-INSERT INTO row_bodies SELECT target + id - source, body
-    FROM copies CROSS JOIN bodies ON id BETWEEN source AND source + 99;
+CREATE TEMP TABLE blocks AS SELECT * FROM row_blocks;
+CREATE INDEX temp.k ON keys (id); CREATE INDEX temp.b ON blocks (id);
+INSERT INTO row_keys SELECT target + id - source, error, local_error, mark, baseline_kind, candidate_kind,
+    baseline_op, candidate_op, baseline_name, candidate_name
+    FROM copies CROSS JOIN keys ON id >= source AND id < source + {PIECE};
+INSERT INTO row_blocks SELECT target + id - source, packed
+    FROM copies CROSS JOIN blocks ON id >= source AND id < source + {PIECE};
 """
 
 # Among them are the worst: those that must read every entry, to find nothing.
 OF_RUNS = f"""cursor=500 project=project-0&verdict=different project=project-0&branch=none branch=branch-3
     commit={77:040x} state=failed state=done&kind=einsum since=2999-01-01 since=2001-01-01 label=target=cpu-1
     label=target=cpu-1&verdict=identical label=nightly&since=2999-01-01 label=nightly&passed=false
-    label=target=cpu-0&project=project-0 label=old label=nightly&commit=none""".split()
+    label=target=cpu-0&project=project-0 label=old label=nightly&commit=none
+    diagnosis=fault&project=project-0 diagnosis=undecided&label=nightly""".split()
 OF_ROWS = [
     "from=0",
     "op_type=Softmax",
@@ -68,7 +76,13 @@ OF_ROWS = [
     "sort=local_error&kind=INPUT",
     "sort=error&name=nowhere&mark=~%2B-=",
 ]
-OF_TRENDS = ["project=project-0", "project=project-0&branch=main", "project=project-0&branch=none"]
+OF_CULPRITS = ["op_type=Add", "cause=weight", "op_type=Add&project=project-0&branch=main", "op_type=Add&branch=none"]
+OF_TRENDS = [
+    "project=project-0",
+    "project=project-0&branch=main",
+    "project=project-0&branch=none",
+    "project=project-0&label=target=cpu-0&metric=l2",
+]
 
 
 def timed(action):
@@ -101,6 +115,7 @@ def pages(folder):
             print("runs and rows:", database.execute("SELECT count(*), total(row_count) FROM runs").fetchone())
     paths = [f"/v1/runs?{query}" for query in OF_RUNS] + [f"/v1/trend?output=logits&{query}" for query in OF_TRENDS]
     paths += [f"/v1/runs/{run:024x}/rows?{query}" for run in (54321, 2) for query in OF_ROWS]
+    paths += [f"/v1/culprits?{query}" for query in OF_CULPRITS]
     print("least median processor items  (times in ms)")
     with server, closing(connect(server)) as connection:
         for path in paths:

@@ -1,4 +1,4 @@
-"""The evaluator alone against onnxruntime with its optimisations off, as a Markdown table.
+"""The evaluator alone against onnxruntime with all its optimisations, as a Markdown table.
 
     python tests/bench/evaluator.py [NAME ...] [--variants base float16 int8] [--profile]
 
@@ -22,7 +22,8 @@ from onnx import numpy_helper
 import models
 from measure import BINARY
 
-VARIANTS = ("base", "float16", "int8")
+VARIANTS = ("base", "float16", "int8", "int4", "int4-int8")
+NAMES = ("resnet18", *models.NAMES, models.DECODER)
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Timing:
 
 def time_ours(model, inputs, threads, args):
     with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, f"{name}.pb") for name in inputs]
+        files = [Path(folder, f"{k}.pb") for k in range(len(inputs))]
         for file, value in zip(files, inputs.values(), strict=True):
             file.write_bytes(numpy_helper.from_array(value).SerializeToString())
         command = [BINARY.parent / "tests/evaluate", str(threads), str(args.runs), model, *files]
@@ -50,7 +51,6 @@ def time_ours(model, inputs, threads, args):
 
 def time_onnxruntime(model, inputs, args):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -66,8 +66,12 @@ def measure_model(name, args):
     inputs = dict(np.load(models.inputs_path(name)))
     base = None
     for variant in args.variants:
+        if variant.startswith("int4") and name in models.IMAGE_MODELS:
+            continue
         model = models.model_path(name, variant)
-        ours, theirs = time_ours(model, inputs, 1, args), time_onnxruntime(model, inputs, args)
+        # In turns, so that both meet the same changes of load.
+        turns = [(time_ours(model, inputs, 1, args), time_onnxruntime(model, inputs, args)) for _ in range(args.turns)]
+        ours, theirs = min((turn[0] for turn in turns), key=lambda timing: timing.best), min(turn[1] for turn in turns)
         base = ours.best if variant == "base" else base
         cells = [name, variant, *(f"{seconds * 1000:.1f}" for seconds in (ours.first, ours.best, theirs))]
         cells += [f"{ours.best / theirs:.2f}", f"{ours.best / base:.2f}" if base else ""]
@@ -79,9 +83,10 @@ def measure_model(name, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=models.NAMES, metavar="NAME", help=", ".join(models.NAMES))
-    parser.add_argument("--variants", nargs="+", default=VARIANTS, choices=models.VARIANTS)
+    parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--variants", nargs="+", default=VARIANTS, choices=models.BUILDERS)
     parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--profile", action="store_true", help="also list the slowest operators, in ms")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; leaves out the second thread")
     args = parser.parse_args()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import subprocess
 import tempfile
 import time
@@ -19,6 +20,7 @@ class Cost:
     peak: float  # MiB resident, mapped files included
     private: float  # MiB of that which is not mapped from files
     output: str
+    cpu: float = 0  # seconds, the system's included
 
     @property
     def report(self):
@@ -37,9 +39,14 @@ def watch(process, interval):
     return peak, private
 
 
+def children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def run_once(command, statuses=(0,), interval=None):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), children_cpu()
         process = subprocess.Popen([str(word) for word in command], stdout=out, stderr=errors)
         memory = watch(process, interval) if interval else (0, 0)
         process.wait()
@@ -48,7 +55,7 @@ def run_once(command, statuses=(0,), interval=None):
         errors.seek(0)
         if process.returncode not in statuses:
             raise RuntimeError(f"{process.args} gave {process.returncode}: {(out.read() + errors.read())[-2000:]}")
-        return Cost(seconds, *memory, out.read())
+        return Cost(seconds, *memory, out.read(), children_cpu() - cpu)
 
 
 def lockstep(*args, runs, status=0):
@@ -56,6 +63,21 @@ def lockstep(*args, runs, status=0):
     command = [BINARY, *args, "--format", "json"]
     cost = run_once(command, [status], interval=0.001)
     cost.seconds = min((run_once(command, [status]).seconds for _ in range(runs)), default=cost.seconds)
+    return cost
+
+
+def lockstep_cpu(*args, runs):
+    """The run that takes the least CPU time, whatever its verdict."""
+    costs = [run_once([BINARY, *args, "--format", "json"], (0, 1), interval=0.005) for _ in range(runs)]
+    return min(costs, key=lambda cost: cost.cpu)
+
+
+def peer_tool(python, tool, *args):
+    """One of peer.py, with the CPU time that it reports."""
+    single = "OMP_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1"
+    cost = run_once(["env", *single, python, Path(__file__).with_name("peer.py"), tool, *args], interval=0.02)
+    cost.output = cost.output.splitlines()[-1]
+    cost.cpu = cost.report["cpu"]
     return cost
 
 

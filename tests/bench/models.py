@@ -8,11 +8,16 @@ Each model gets a folder in the cache, with `inputs.npz` (batch 1, 128 tokens) a
     optimised  after onnxruntime's basic optimisations
     float16    converted, with float32 inputs and outputs
     int8       dynamically quantised for text models; statically, in QDQ form, for image models
+    int4       with MatMulNBits in blocks of 32, for text models
+    int4-int8  the same at accuracy level 4, which rounds the activations to int8
+
+The inputs of `smollm` are one step of decoding, after 32 tokens.
 
 Exporting needs torch, transformers and timm, which are installed in an environment of their own.
 """
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -21,17 +26,27 @@ from pathlib import Path
 import numpy as np
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lockstep"
-IMAGE_MODELS = {"resnet50": "resnet50.a1_in1k", "mobilenetv2": "mobilenetv2_100.ra_in1k"}
+IMAGE_MODELS = {
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "mobilenetv2": "mobilenetv2_100.ra_in1k",
+}
 TEXT_MODELS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "bert": "google-bert/bert-base-uncased",
 }
 NAMES = ("resnet50", "minilm", "bert", "mobilenetv2")
+DECODER = "smollm"
 TOKENS = 128
 
 
 def sample(name, seed=0):
     rng = np.random.default_rng(seed)
+    if name == DECODER:
+        step = {"input_ids": [[504]], "attention_mask": [[1] * 33], "position_ids": [[32]]}
+        caches = [f"past_key_values.{layer}.{part}" for layer in range(30) for part in ("key", "value")]
+        step |= {cache: rng.standard_normal((1, 3, 32, 64), dtype=np.float32) for cache in caches}
+        return {key: np.asarray(value) for key, value in step.items()}
     if name in IMAGE_MODELS:
         return {"pixels": rng.standard_normal((1, 3, 224, 224), dtype=np.float32)}
     return {
@@ -100,7 +115,10 @@ def torch_python():
 
 
 def build_base(name, target):
-    subprocess.run([torch_python(), __file__, name, "--export", target], check=True)
+    decoder = [Path(__file__).parents[1] / "slow" / "export_smollm.py"]
+    subprocess.run(
+        [torch_python(), *(decoder if name == DECODER else [__file__, name, "--export"]), target], check=True
+    )
 
 
 def build_optimised(name, target):
@@ -138,8 +156,18 @@ def build_int8(name, target):
         quantization.quantize_dynamic(model_path(name), target)
 
 
+def build_int4(name, target, accuracy_level=None):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    source = str(model_path(name))
+    quantiser = MatMulNBitsQuantizer(source, block_size=32, is_symmetric=True, accuracy_level=accuracy_level)
+    quantiser.process()
+    quantiser.model.save_model_to_file(str(target))
+
+
 BUILDERS = {"base": build_base, "optimised": build_optimised, "float16": build_float16, "int8": build_int8}
 VARIANTS = tuple(BUILDERS)
+BUILDERS |= {"int4": build_int4, "int4-int8": functools.partial(build_int4, accuracy_level=4)}
 
 
 def cached(name, file, build):
@@ -164,10 +192,10 @@ def inputs_path(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--variants", nargs="+", default=VARIANTS, choices=VARIANTS)
+    parser.add_argument("--variants", nargs="+", default=VARIANTS, choices=BUILDERS)
     parser.add_argument("--export", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := set(args.names) - set(NAMES):
+    if unknown := set(args.names) - {*IMAGE_MODELS, *TEXT_MODELS, DECODER}:
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
     if args.export:
         export(args.names[0], args.export)

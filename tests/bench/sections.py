@@ -12,6 +12,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import comparison
+import cures
+import debuggers
+import decoder
 import einsum
 import measure
 
@@ -29,9 +32,12 @@ SECTIONS = {
     "threads": comparison.threads,
     "scaling": comparison.scaling,
     "memory": comparison.memory,
+    "decoder": decoder.decoder,
     "http": comparison.http,
     "einsum": einsum.einsum,
 }
+TRAINED_SECTIONS = {"debuggers": debuggers.debuggers, "goals": cures.goals, "cures": cures.cures}
+SECTIONS |= TRAINED_SECTIONS
 MODELS = ["resnet50", "minilm", "bert"]
 
 
@@ -54,13 +60,22 @@ def main():
     parser.add_argument("--models", nargs="+", default=MODELS, choices=[*MODELS, "mobilenetv2"])
     parser.add_argument("--runs", type=int, default=5, help="of each lockstep command (default 5)")
     parser.add_argument("--peer-runs", type=int, default=2, help="of each peer (default 2)")
+    parser.add_argument(
+        "--trained",
+        type=Path,
+        help=f"for {' and '.join(TRAINED_SECTIONS)}: the output of tests/corpus/trained/export.py",
+    )
+    parser.add_argument("--families", nargs="+", help="only these of its folders")
+    parser.add_argument("--keep", type=Path, help="a folder for the models that cures and decoder write")
     args = parser.parse_args()
+    if not args.trained and TRAINED_SECTIONS.keys() & args.sections:
+        parser.error(f"{' and '.join(TRAINED_SECTIONS)} need --trained")
     if unknown := set(args.sections) - set(SECTIONS):
         parser.error(f"unknown sections: {', '.join(sorted(unknown))}")
     if not measure.BINARY.exists():
         parser.error(f"build {measure.BINARY} first, or set LOCKSTEP_BIN")
     describe_machine()
-    for name in args.sections or SECTIONS:
+    for name in args.sections or [name for name in SECTIONS if args.trained or name not in TRAINED_SECTIONS]:
         print(f"\n### {SECTIONS[name].__doc__.splitlines()[0].rstrip('.')}\n", flush=True)
         SECTIONS[name](args)
 

@@ -1,4 +1,4 @@
-"""Time the viewer on a run of 100,000 rows: its first screen, a link to a late row, and scrolling.
+"""Time the viewer on a run of 100,000 rows: its first screen, graph and outline, a link to a late row, and scrolling.
 
 Usage: python tests/bench/viewer.py [ROWS]
 """
@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
 from browser import chromium
 from faulty import chain_pair
@@ -58,7 +58,9 @@ def time_to_show(browser, address, selector):
 
 def measure(browser, address, rows):
     late = rows * 9 // 10
-    print("first screen, with rows:", time_to_show(browser, address, "[data-row]"))
+    print("first screen:", time_to_show(browser, address, ".culprit"))
+    for view, selector in ("rows", "[data-row]"), ("graph", ".scene .node"), ("outline", ".outline"):
+        print(f"{view}:", time_to_show(browser, f"{address}?view={view}", selector))
     print(f"a link to row {late}:", time_to_show(browser, f"{address}?row={late}", f'[data-row="{late}"]'))
     page, busy = open_page(browser)
     page.goto(f"{address}?unfold=all")

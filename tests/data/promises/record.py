@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "support"))
 
 from promises import FOLDER, Stage
 from service import EXAMPLE, Server, endless, parts, sha256
@@ -32,7 +32,7 @@ DECISIVE = {
     "mark",
     "dtype",
 }
-DECISIVE |= {"name", "op_type", "index", "project", "branch", "commit", "sha256"}
+DECISIVE |= {"name", "op_type", "index", "project", "branch", "commit", "sha256", "diagnosis", "met"}
 
 
 def loosen(value, name=None):
@@ -55,6 +55,7 @@ def fill(server):
         server.run(**files, **tags, commit="b")["id"],
         server.run(baseline=files["baseline"], candidate=b"no model")["id"],
         server.run(kind="einsum", equation="ab->ba", shape=4)["id"],
+        server.run(kind="fix", **files)["id"],
     ]
     blocking = server.submit(**endless())
     queued = server.submit(headers={"Idempotency-Key": "kept"}, **files)
@@ -81,6 +82,7 @@ def script_steps(ended, queued):
     old = f"/v1/runs/{ended[1]}"
     reads = [f"{queued}?wait=60", f"{old}/culprits/0/reproducer", f"{old}/rows/0/tensor?side=baseline", f"{old}/gate"]
     reads += [f"/v1/runs/{ended[3]}/model", "/healthz", "/metrics", "/", *(f"{old}?format={name}" for name in FORMATS)]
+    reads += [f"/v1/runs/{ended[4]}/model", f"{old}/changes", "/v1/culprits?cause=attribute"]
     named = {"project": "demo", "baseline-name": "main", "candidate": f"sha256:{blob}", "tolerance": "logits=9,0,0.1"}
     compare = "compare baseline.onnx candidate.onnx --inputs inputs.npz"
     return [
@@ -101,6 +103,8 @@ def script_steps(ended, queued):
         {"request": "POST /v1/runs", "form": {"baseline": "@baseline.onnx"}},
         {"command": f"{compare} --format json --threads 1 --memory-limit 1G"},
         {"command": f"{compare} --atol 9 --rtol 0 --align sequence --format rows"},
+        {"command": f"{compare} --require no-fault --require kl=0.01 --format json"},
+        {"command": "fix baseline.onnx candidate.onnx --inputs inputs.npz --output fixed.onnx --format json"},
         {"command": f"{compare} --mode nodes --format json"},
         {"command": "compare -m1 baseline.onnx -m2 baseline.onnx -m execute -c 80"},
         {"command": "compare baseline.onnx missing.onnx"},
@@ -108,6 +112,7 @@ def script_steps(ended, queued):
         {"command": "trace baseline.onnx --inputs inputs.npz --save saved.npz --all --format json"},
         {"command": "einsum ab->ba --shape 4 --format json"},
         {"command": "token list --data {data}"},
+        {"command": "verify --data {data}"},
         {"command": "backup copy --data {data}"},
     ]
 

@@ -86,6 +86,12 @@ def piper(folder):
     }
 
 
+def kokoro(folder):
+    """It is run on generated inputs alone, since its voices are separate files."""
+    shutil.copyfile(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), folder / "model.onnx")
+    return {}
+
+
 def classifier(folder, repository):
     model = load(transformers.AutoModelForImageClassification, repository)
     return export(
@@ -176,7 +182,7 @@ def whisper(folder):
     )
 
 
-MAKERS = {maker.__name__: maker for maker in (minilm, piper, resnet50, vit, gpt2, t5, whisper)}
+MAKERS = {maker.__name__: maker for maker in (minilm, piper, kokoro, resnet50, vit, gpt2, t5, whisper)}
 
 
 def main():

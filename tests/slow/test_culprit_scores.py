@@ -10,17 +10,16 @@ import pytest
 from onnxruntime import quantization
 from onnxruntime.transformers import float16
 
+import plant
+import score
 from support import BINARY, ROOT, report
 from trained import CACHE, exporting_python, trained_model
 
-PAIRS = ROOT / "tests" / "pairs"
-sys.path.insert(0, str(PAIRS))
-import plant  # noqa: E402
-import score  # noqa: E402
+PAIRS = ROOT / "tests" / "corpus"
 
 
 def assert_target_met(folder):
-    total = score.score(folder, lambda case: score.lockstep_culprits(BINARY, case), verbose=True)
+    total = score.score(folder, lambda case: score.lockstep_answer(BINARY, case), verbose=True)
     print(score.summary(total))
     assert score.meets_target(total)
 

@@ -42,3 +42,16 @@ def test_optimised_copy_passes(tmp_path, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_inferred_shapes_are_true(name):
     assert measure(*trained_model(name))["contradictions"] == []
+
+
+@pytest.mark.parametrize("name", ["kokoro", "piper"])
+def test_voices_agree_node_by_node_without_inputs(name):
+    """Their outputs cannot be compared: Piper draws noise, and Kokoro takes the phase of rounding noise."""
+    model, _ = trained_model(name)
+    report("compare", model, model, "--samples", 1, status=0)
+    result = report("check", model, "--against", "onnxruntime")
+    if "built without onnxruntime" in result["summary"]:
+        pytest.skip(result["summary"])
+    assert result["state"] == "done" and len(result["rows"]) > 1000
+    faults = [culprit["message"] for culprit in result["culprits"] if culprit["nature"] == "logic"]
+    assert [message for message in faults if "is random" not in message] == []

@@ -47,28 +47,33 @@ static bool is_curable(const Twin *twin, const Site *site) {
            site->grid != GRID_WHOLE && !(site->step && *site->step->path);
 }
 
-static Status list_for(const Pricer *pricer, const Loss *loss, Cures *cures) {
+/* Lists a remedy that keeps the site in low precision, if it is worth it. `squares` is the harm still to
+ * cure. */
+static Status list_in_place(const Pricer *pricer, Cure cure, double *squares, Cures *cures) {
     const double least_gain = 0.3;
+    double left = 1;
+    bool possible;
+    TRY(requantise_plan(pricer->patient, &cure, &possible, &left));
+    if (!possible || !(left < 1 - least_gain))
+        return OK;
+    cure.gain = *squares * (1 - left);
+    cure.cost = price(pricer, &cure);
+    *squares = left > 0 ? *squares * left : 0;
+    return vec_push(cures, cure, &pricer->patient->cx->err);
+}
+
+static Status list_for(const Pricer *pricer, const Loss *loss, Cures *cures) {
     const Site *site = loss->site;
     const Observed *observed = &pricer->patient->observed[site - pricer->patient->twin->sites];
     /* Harm is measured on one sample, and it may be another that overflows. */
     double fill = site->grid == GRID_FLOAT
                       ? fmax(-observed->low, observed->high) / dtype_info(site->dtype)->highest
                       : 0;
-    double squares = fill > NEAR_OVERFLOW || isnan(loss->harm) ? INFINITY : loss->harm * loss->harm, left = 1;
-    Cure cure = {site->grid == GRID_PACKED ? REMEDY_BITS
-                 : site->stored            ? REMEDY_CHANNELS
-                                           : REMEDY_RANGE,
-                 site};
-    bool possible;
-    TRY(requantise_plan(pricer->patient, &cure, &possible, &left));
-    if (possible && left < 1 - least_gain) {
-        cure.gain = squares * (1 - left);
-        cure.cost = price(pricer, &cure);
-        TRY(vec_push(cures, cure, &pricer->patient->cx->err));
-        squares = left > 0 ? squares * left : 0;
-    }
-    cure = (Cure){REMEDY_FLOAT32, site, squares, .precaution = fill > NEAR_OVERFLOW && fill <= 1};
+    double squares = fill > NEAR_OVERFLOW || isnan(loss->harm) ? INFINITY : loss->harm * loss->harm;
+    Remedy remedy = site->grid == GRID_PACKED ? REMEDY_BITS : site->stored ? REMEDY_CHANNELS : REMEDY_RANGE;
+    TRY(list_in_place(pricer, (Cure){remedy, site}, &squares, cures));
+    TRY(list_in_place(pricer, (Cure){REMEDY_BALANCE, site}, &squares, cures));
+    Cure cure = {REMEDY_FLOAT32, site, squares, .precaution = fill > NEAR_OVERFLOW && fill <= 1};
     cure.cost = price(pricer, &cure);
     return vec_push(cures, cure, &pricer->patient->cx->err);
 }
@@ -107,6 +112,8 @@ void cure_describe(const Patient *patient, const Cure *cure, Text *text) {
                     cure->high);
     else if (cure->remedy == REMEDY_CHANNELS)
         text_add(text, "has a scale for each channel.");
+    else if (cure->remedy == REMEDY_BALANCE)
+        text_add(text, "is rounded up and down so that its errors cancel in each channel.");
     else if (cure->remedy == REMEDY_BITS)
         text_add(text, "has 8 bits.");
     else

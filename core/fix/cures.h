@@ -8,6 +8,7 @@
 typedef enum Remedy {
     REMEDY_RANGE,    /* a quantiser gets a range that fits its values */
     REMEDY_CHANNELS, /* a weight gets a scale for each channel */
+    REMEDY_BALANCE,  /* a weight is rounded so that its errors cancel */
     REMEDY_BITS,     /* a packed weight gets eight bits */
     REMEDY_FLOAT32,  /* the site is switched off */
 } Remedy;
@@ -23,10 +24,11 @@ typedef struct Cure {
 
 typedef VEC(Cure) Cures;
 
-/* The ends of the values that a site meets, and for a quantiser some of those values. */
+/* What a run showed of a site. */
 typedef struct Observed {
-    VEC(float) values;
-    double low, high;
+    VEC(float) values;   /* some of those that a quantiser meets */
+    double low, high;    /* the ends of all */
+    double balance_gain; /* the share of its product's squared error that REMEDY_BALANCE takes away */
 } Observed;
 
 /* The candidate, and what a run of it showed. */
@@ -54,7 +56,14 @@ MUST_USE Status cures_list(const Patient *patient, const Losses *losses, Cures *
 /* In a sentence. */
 void cure_describe(const Patient *patient, const Cure *cure, Text *text);
 
+/* ranges.c. REMEDY_RANGE, as requantise_plan and requantise_apply have it. */
+MUST_USE Status range_plan(const Patient *patient, Cure *cure, bool *possible, double *left);
+void range_apply(const Patient *patient, const Cure *cure, Draft *draft);
+
 /* requantise.c */
+
+/* Measures Observed.balance_gain on the twin's values. It is left alone where that remedy does not apply. */
+MUST_USE Status balance_measure(const Patient *patient, Store *exact, const Site *site, double *gain);
 
 /* The step of the twin that multiplies by a stored weight, and the weight's axis of output channels; or NULL.
  */
@@ -64,8 +73,9 @@ const Step *weight_product(const Patient *patient, const Site *site, int *axis);
  * that would stay. */
 MUST_USE Status requantise_plan(const Patient *patient, Cure *cure, bool *possible, double *left);
 
-/* For REMEDY_CHANNELS, `names` gets those of the new codes, scale and zero point. */
-MUST_USE Status requantise_apply(const Patient *patient, const Cure *cure, Draft *draft,
+/* `remedies` has a bit for each that the site gets. For REMEDY_CHANNELS, `names` gets those of the new codes,
+ * scale and zero point. */
+MUST_USE Status requantise_apply(const Patient *patient, const Cure *cure, unsigned remedies, Draft *draft,
                                  const char *names[3]);
 
 /* raise.c. The candidate with the cures for which `chosen` is set. `off` gets the sites that end up off. */

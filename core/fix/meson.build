@@ -1,4 +1,5 @@
 core_sources += files(
+  'balance.c',
   'choose.c',
   'convert.c',
   'cures.c',
@@ -7,6 +8,7 @@ core_sources += files(
   'mend.c',
   'nested.c',
   'raise.c',
+  'ranges.c',
   'requantise.c',
   'survey.c',
 )

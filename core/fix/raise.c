@@ -134,6 +134,30 @@ static void uncorrect_bias(Raiser *raiser, const Site *cured) {
     }
 }
 
+/* Applies the remedies in place, and notes the sites that are off. */
+static Status take_cures(Raiser *raiser, const Cures *cures, const bool *chosen) {
+    const Twin *twin = raiser->twin;
+    Tensor *by_site = tensor_zeros(raiser->draft->cx, DT_U8, SHAPE(twin->site_count));
+    NEED(raiser->draft->cx, by_site);
+    uint8_t *remedies = by_site->data;
+    VEC_EACH (cure, cures) {
+        remedies[cure->site - twin->sites] |= chosen[cure - cures->items] << cure->remedy;
+        raiser->off[cure->site - twin->sites] = remedies[cure->site - twin->sites] >> REMEDY_FLOAT32 & 1;
+    }
+    VEC_EACH (cure, cures) {
+        ptrdiff_t site = cure->site - twin->sites;
+        if (!chosen[cure - cures->items])
+            continue;
+        if (!raiser->off[site])
+            TRY(requantise_apply(raiser->patient, cure, remedies[site], raiser->draft,
+                                 raiser->refined[site]));
+        if (cure->remedy != REMEDY_BALANCE) /* that one keeps the scales */
+            free_biases(raiser, cure->site);
+        uncorrect_bias(raiser, cure->site);
+    }
+    return OK;
+}
+
 Status cures_apply(const Patient *patient, const Cures *cures, const bool *chosen, bool *off,
                    const Model **model) {
     Ctx *cx = patient->cx;
@@ -154,16 +178,7 @@ Status cures_apply(const Patient *patient, const Cures *cures, const bool *chose
     memset((void *)raiser.refined, 0, (size_t)twin->site_count * sizeof *raiser.refined);
     memset(off, 0, (size_t)twin->site_count * sizeof(bool));
     TRY(draft_open(&draft, cx, twin->model->model));
-    VEC_EACH (cure, cures)
-        off[cure->site - twin->sites] |= chosen[cure - cures->items] && cure->remedy == REMEDY_FLOAT32;
-    VEC_EACH (cure, cures) {
-        if (!chosen[cure - cures->items])
-            continue;
-        if (cure->remedy != REMEDY_FLOAT32 && !off[cure->site - twin->sites])
-            TRY(requantise_apply(patient, cure, &draft, raiser.refined[cure->site - twin->sites]));
-        free_biases(&raiser, cure->site);
-        uncorrect_bias(&raiser, cure->site);
-    }
+    TRY(take_cures(&raiser, cures, chosen));
     for (const Step *step = twin->plan->steps; step < twin->plan->steps + twin->plan->step_count; step++)
         if (must_raise(&raiser, step))
             raise_step(&raiser, step);

@@ -1,81 +1,13 @@
-/* The remedies that keep a site in low precision: they give its nodes other codes, scales and zero points. */
+/* The remedies that keep a weight in low precision: they give it other codes, scales and zero points. */
 #include <math.h>
 
+#include "fix/balance.h"
 #include "fix/cures.h"
 #include "harm/gains.h"
 #include "tensor/axes.h"
 #include "tensor/quantise.h"
 #include "tensor/reduce.h"
-#include "twin/stored.h"
-
-static bool is_symmetric(const Patient *patient, const Site *site) {
-    const Tensor *zero =
-        site->encoding.zero >= 0 ? patient->twin->model->slots[site->encoding.zero].constant : NULL;
-    return dtype_in(site->dtype, TYPES_SIGNED) && (!zero || tensor_get(zero, 0) == 0);
-}
-
-/* The scale and zero point that cover a range. */
-static void range_parameters(const Patient *patient, const Site *site, double low, double high, double *scale,
-                             double *zero) {
-    const DTypeInfo *info = dtype_info(site->dtype);
-    bool symmetric = is_symmetric(patient, site);
-    *scale =
-        (float)(symmetric ? fmax(-low, high) / info->highest : (high - low) / (info->highest - info->lowest));
-    *zero = symmetric ? 0 : nearbyint(info->lowest - low / *scale);
-}
-
-static double range_error(const Observed *observed, double low, double high, double steps) {
-    double squares = 0, step = (high - low) / steps;
-    VEC_EACH (value, &observed->values) {
-        double gap = *value - fmin(fmax(nearbyint(*value / step) * step, low), high);
-        squares += gap * gap;
-    }
-    return squares;
-}
-
-/* Only a QuantizeLinear whose codes go straight into DequantizeLinear nodes can change its range alone. */
-static Status plan_range(const Patient *patient, Cure *cure, bool *possible, double *left) {
-    static const double shares[] = {1.1, 0.8, 0.6, 0.45};
-    const Site *site = cure->site;
-    const Plan *model = patient->twin->model;
-    const Observed *observed = &patient->observed[site - patient->twin->sites];
-    double low, high, steps = dtype_info(site->dtype)->highest - dtype_info(site->dtype)->lowest;
-    TRY(site_range(patient->cx, patient->twin, site, &low, &high));
-    *possible = step_is(site->step, "QuantizeLinear") && isfinite(low) && site->encoding.zero >= 0 &&
-                dtype_in(site->dtype, TYPES_INTEGER) && observed->high > observed->low &&
-                !model->slots[site->name].is_output && model->slots[site->encoding.scale].constant;
-    EACH_READER (reader, model, site->name)
-        *possible &= step_is(&model->steps[*reader], "DequantizeLinear") && !*model->steps[*reader].path;
-    double now = *possible ? range_error(observed, low, high, steps) : 0;
-    for (size_t k = 0; *possible && k < COUNT_OF(shares); k++) {
-        double from = observed->low * shares[k], to = observed->high * shares[k], largest = fmax(-from, to);
-        bool symmetric = is_symmetric(patient, site);
-        /* The sample may hold none of the largest values, so each of the two ends stands in for its tail. */
-        double tail = pow(fmax(0, largest / shares[k] - largest), 2) / 16;
-        double error =
-            range_error(observed, symmetric ? -largest : from, symmetric ? largest : to, steps) + tail;
-        if (error < *left * now)
-            *left = error / now, cure->low = from, cure->high = to;
-    }
-    return OK;
-}
-
-static void apply_range(const Patient *patient, const Cure *cure, Draft *draft) {
-    const Site *site = cure->site;
-    const Plan *model = patient->twin->model;
-    const Slot *own = &model->slots[site->encoding.scale];
-    double scale, zero;
-    range_parameters(patient, site, cure->low, cure->high, &scale, &zero);
-    const char *names[] = {
-        draft_constant(draft, own->name, tensor_scalar(draft->cx, own->constant->dtype, scale)),
-        draft_constant(draft, model->slots[site->encoding.zero].name,
-                       tensor_scalar(draft->cx, site->dtype, zero))};
-    for (int k = 0; k < 2; k++) {
-        draft_set_input(draft, site->step, 1 + k, names[k]);
-        EACH_READER (reader, model, site->name)
-            draft_set_input(draft, &model->steps[*reader], 1 + k, names[k]);
-    }
-}
+#include "twin/residual.h"
 
 const Step *weight_product(const Patient *patient, const Site *site, int *axis) {
     const Tensor *weight = patient->twin->plan->slots[site->slot].constant;
@@ -198,14 +130,17 @@ static Status apply_bias(const Patient *patient, const Site *weight, Tensor *sca
     return OK;
 }
 
-static Status apply_channels(const Patient *patient, const Cure *cure, Draft *draft, const char *names[3]) {
+static Status apply_channels(const Patient *patient, const Site *site, bool balanced, Draft *draft,
+                             const char *names[3]) {
     Ctx *cx = patient->cx;
-    const Site *site = cure->site;
     const Slot *slots = patient->twin->model->slots;
     Quantised better;
     int axis = 0, position = 0;
     weight_product(patient, site, &axis);
     TRY(quantise_channels(patient, site, &better));
+    if (balanced)
+        NEED(cx, better.values =
+                     balance_codes(cx, &better, patient->twin->plan->slots[site->slot].constant, axis));
     const Shape *flat = SHAPE((int64_t)better.scale->count);
     const Step *holder = scale_holder(patient, site, &position);
     NEED(cx, better.scale = tensor_reshape(cx, better.scale, flat));
@@ -220,6 +155,61 @@ static Status apply_channels(const Patient *patient, const Cure *cure, Draft *dr
         draft_set_attr(draft, site->step, attr_of_int("axis", axis));
     draft->reshapes |= holder != site->step;
     return apply_bias(patient, site, better.scale, draft);
+}
+
+/* The weight's codes, balanced on the grid that it has. */
+static Status balanced_codes(const Patient *patient, const Site *site, Quantised *result) {
+    Stored stored;
+    int axis = 0;
+    weight_product(patient, site, &axis);
+    TRY(weight_open(patient->cx, patient->twin, site, &stored));
+    *result = stored.codes;
+    NEED(patient->cx, result->values = balance_codes(patient->cx, &stored.codes,
+                                                     patient->twin->plan->slots[site->slot].constant, axis));
+    return OK;
+}
+
+/* The square of what rounding its weight to `values` adds to a product. */
+static Status product_error(Ctx *cx, Store *exact, const Step *product, Tensor *values, double *squares) {
+    Value *inputs[3] = {0}, *weight, *error;
+    TRY(store_get(exact, product->inputs[0], &inputs[0]));
+    TRY(store_get(exact, product->inputs[1], &weight));
+    NEED(cx, inputs[1] = calc_sub(cx, values, weight));
+    TRY(step_run(cx, product, inputs, &error));
+    *squares = squared_norm(error);
+    return OK;
+}
+
+Status balance_measure(const Patient *patient, Store *exact, const Site *site, double *gain) {
+    Ctx *cx = patient->cx;
+    CTX_SCOPE(cx);
+    const Step *product = site->stored && site->grid == GRID_LINEAR && site->origin == ORIGIN_EXACT &&
+                                  dtype_in(site->dtype, TYPES_BYTE) &&
+                                  patient->twin->model->slots[site->name].kind == SLOT_INITIALIZER
+                              ? weight_product(patient, site, &(int){0})
+                              : NULL;
+    Rounded rounded;
+    Quantised better;
+    double before, after;
+    if (!product || !patient->twin->plan->slots[site->slot].constant->count)
+        return OK;
+    TRY(site_rounded(cx, patient->twin, site, &rounded));
+    TRY(product_error(cx, exact, product, rounded.values, &before));
+    TRY(balanced_codes(patient, site, &better));
+    NEED(cx, rounded.values = tensor_dequantise(cx, better.values, better.scale, better.zero, DT_F32));
+    TRY(product_error(cx, exact, product, rounded.values, &after));
+    /* A later comparison must still see what it is a rounding of. */
+    Tensor *original = tensor_aligned(cx, patient->twin->plan->slots[site->slot].constant);
+    NEED(cx, original);
+    *gain = after < before && residual_grade(&rounded, original) ? 1 - after / before : 0;
+    return OK;
+}
+
+static Status apply_balance(const Patient *patient, const Site *site, Draft *draft) {
+    Quantised better;
+    TRY(balanced_codes(patient, site, &better));
+    draft_replace_constant(draft, patient->twin->model->slots[site->name].name, better.values);
+    return OK;
 }
 
 /* MatMulNBits holds a [K, N] weight as [N, blocks, block], about the code 128. */
@@ -255,7 +245,11 @@ static Status apply_bits(const Patient *patient, const Cure *cure, Draft *draft)
 Status requantise_plan(const Patient *patient, Cure *cure, bool *possible, double *left) {
     const Site *site = cure->site;
     if (cure->remedy == REMEDY_RANGE)
-        return plan_range(patient, cure, possible, left);
+        return range_plan(patient, cure, possible, left);
+    if (cure->remedy == REMEDY_BALANCE) {
+        *left = 1 - patient->observed[site - patient->twin->sites].balance_gain;
+        return *possible = *left < 1, OK;
+    }
     if (cure->remedy == REMEDY_CHANNELS)
         return plan_channels(patient, cure, possible, left);
     *possible = site->stored && step_is(site->step, "MatMulNBits") && site->dtype != DT_U8 &&
@@ -264,12 +258,16 @@ Status requantise_plan(const Patient *patient, Cure *cure, bool *possible, doubl
     return OK;
 }
 
-Status requantise_apply(const Patient *patient, const Cure *cure, Draft *draft, const char *names[3]) {
+Status requantise_apply(const Patient *patient, const Cure *cure, unsigned remedies, Draft *draft,
+                        const char *names[3]) {
     CTX_SCOPE(patient->cx);
     if (cure->remedy == REMEDY_RANGE)
-        apply_range(patient, cure, draft);
-    else
-        TRY(cure->remedy == REMEDY_CHANNELS ? apply_channels(patient, cure, draft, names)
-                                            : apply_bits(patient, cure, draft));
+        range_apply(patient, cure, draft);
+    else if (cure->remedy == REMEDY_BITS)
+        TRY(apply_bits(patient, cure, draft));
+    else if (cure->remedy == REMEDY_CHANNELS)
+        TRY(apply_channels(patient, cure->site, remedies >> REMEDY_BALANCE & 1, draft, names));
+    else if (!(remedies >> REMEDY_CHANNELS & 1))
+        TRY(apply_balance(patient, cure->site, draft));
     return draft->status;
 }

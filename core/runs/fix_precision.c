@@ -153,6 +153,9 @@ static Status rank(const Surveying *surveying, const Execution *execution) {
     HarmSetup setup = {
         patient->cx,     CANDIDATE, patient->twin, patient->topology, execution->exact[CANDIDATE], counted,
         execution->mask, trials,    trials,        comparison->tell,  comparison->listener};
+    for (int k = 0; k < patient->twin->site_count; k++)
+        TRY(balance_measure(patient, execution->exact[CANDIDATE], &patient->twin->sites[k],
+                            &patient->observed[k].balance_gain));
     return harm_rank(&setup, surveying->losses);
 }
 
@@ -289,7 +292,7 @@ static Status exclude(Search *search, int slot) {
 }
 
 static Status note_cure(Search *search, const Cure *cure) {
-    static const char *const kinds[] = {"range", "channels", "bits", "float32"};
+    static const char *const kinds[] = {"range", "channels", "balance", "bits", "float32"};
     const Patient *patient = &search->patient;
     const Site *site = cure->site;
     CLEANUP(vec_free) IntVec slots = {0};

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from onnx import parser
+from onnx import numpy_helper, parser
 
 import digits
 from support import ROOT, lockstep, onnxruntime_outputs, refusal, report, save_arrays, save_model
@@ -60,6 +60,40 @@ def test_precision_is_cured_as_far_as_is_asked(family, tmp_path, conversion, bou
     assert run["twin"]["sites"] > 0
     assert run["cost"]["bytes"] == {"before": candidate.stat().st_size, "after": output.stat().st_size}
     assert run["curve"][0]["l2"] > bound > run["curve"][-1]["l2"]
+
+
+@pytest.mark.parametrize(
+    ("product", "shape", "axis", "sizes"),
+    [("Conv", (16, 8, 3, 3), 0, (8, 6, 6)), ("MatMul", (72, 16), 1, (72,)), ("Gemm <transB = 1>", (16, 72), 0, (72,))],
+)
+@pytest.mark.parametrize("by_channel", [True, False])
+def test_errors_that_add_up_are_made_to_cancel_on_the_same_grid(tmp_path, product, shape, axis, sizes, by_channel):
+    rng = np.random.default_rng(0)
+    others = tuple(k for k in range(len(shape)) if k != axis)
+    weight = rng.uniform(-1, 1, shape).astype(np.float32)
+    scale = abs(weight).max(others if by_channel else None, keepdims=True) / np.float32(63)
+    codes = np.int8(np.rint(weight / scale))
+
+    def saved(name, decoding, **constants):
+        model = parser.parse_model(f"""<ir_version: 9, opset_import: ["": 17]>
+            g (float[n, {str(sizes).strip("(,)")}] x) => (float[] y) {{ {decoding}  y = {product} (x, w) }}""")
+        model.graph.initializer.extend(numpy_helper.from_array(value, key) for key, value in constants.items())
+        return save_model(tmp_path / name, model)
+
+    baseline, output = saved("a.onnx", "", w=weight), tmp_path / "out.onnx"
+    candidate = saved("b.onnx", f"w = DequantizeLinear <axis = {axis}> (q, s)", q=codes, s=scale.squeeze())
+    inputs = save_arrays(tmp_path / "x.npz", {"x": rng.normal(1, 0.1, (16, *sizes)).astype(np.float32)})
+    bound = 0.5 * error_of(baseline, candidate, inputs)
+    options = "--inputs", inputs, "--require", f"l2={bound}", "--require", "no-fault", "--output", output
+    run = report("fix", baseline, candidate, *options, status=0)
+    assert [edit["kind"] for edit in run["edits"]] == ["balance"]
+    assert error_of(baseline, output, inputs) < bound
+    fixed = onnx.load(output).graph
+    assert fixed.node == onnx.load(candidate).graph.node
+    balanced = numpy_helper.to_array(fixed.initializer[0])
+    errors = balanced - weight / scale
+    assert abs(errors).max() < 1 and abs(balanced).max() == 63
+    assert abs(errors.sum(others)).max() <= 0.5 < abs((codes - weight / scale).sum(others)).max()
 
 
 @pytest.mark.parametrize("conversion", ["qdq", "fp16"])

@@ -109,6 +109,38 @@ static Status settle_names(Finisher *finisher) {
     return OK;
 }
 
+/* Whether a node multiplies a dequantised value by one of these initializers. */
+static bool is_half_quantised(const Finisher *finisher, const Node *node, const Table *initializers) {
+    static const char *const products[] = {"Conv", "ConvTranspose", "Gemm", "MatMul"};
+    bool multiplies = false;
+    for (size_t k = 0; k < COUNT_OF(products); k++)
+        multiplies |= strcmp(node->op_type, products[k]) == 0;
+    int maker = multiplies && node->input_count > 1 ? table_get_name(&finisher->makers, node->inputs[0]) : -1;
+    return maker >= 0 && strcmp(finisher->draft->nodes.items[maker].op_type, "DequantizeLinear") == 0 &&
+           table_get_name(initializers, node->inputs[1]) >= 0;
+}
+
+/* As it loads a model, onnxruntime quantises the float weight of a product that stands between
+ * DequantizeLinear and QuantizeLinear, with one scale. That would undo the edit. A Sum of one operand in
+ * between stops it, where an Identity would be optimised away. */
+static Status keep_weights_float(Finisher *finisher) {
+    Draft *draft = finisher->draft;
+    LOCAL_TABLE(added);
+    for (size_t k = (size_t)draft->model->graph.initializer_count; k < draft->initializers.count; k++)
+        TRY(table_set_name(&added, draft->initializers.items[k].name, 1, &draft->cx->err));
+    for (size_t index = 0; index < draft->nodes.count; index++) {
+        if (!is_half_quantised(finisher, &draft->nodes.items[index], &added))
+            continue;
+        const char *operand = draft->nodes.items[index].inputs[0],
+                   *apart = draft_apply(draft, "Sum", NO_ATTR, &operand, 1);
+        Node *product = &draft->nodes.items[index];
+        TRY(draft->status);
+        TRY(note_maker(finisher, draft->nodes.count - 1));
+        TRY(replace_name(draft->cx, &product->inputs, product->input_count, operand, apart));
+    }
+    return OK;
+}
+
 /* Places a node after all that it reads. An entry below 0 stands for a node whose operands are placed. */
 static Status place(Finisher *finisher, int first, bool keep) {
     Error *err = &finisher->draft->cx->err;
@@ -193,6 +225,7 @@ Status draft_finish(Draft *draft, const Model **result) {
     TRY(draft->status);
     TRY(note_reads(&draft->model->graph, true, &finisher.was_read, &cx->err));
     TRY(settle_names(&finisher));
+    TRY(keep_weights_float(&finisher));
     TRY(place_nodes(&finisher));
     TRY(keep_declarations(&finisher));
     Model *model = ctx_copy(cx, draft->model, 1, sizeof *model);

@@ -342,6 +342,13 @@ static void lower_round(Lowerer *lowerer, const Lowering *row) {
                                                 .step = step}));
 }
 
+/* A Sum of one dequantised value is how a model keeps a runtime from fusing the two. */
+static void lower_sum(Lowerer *lowerer, const Lowering *row) {
+    (void)row;
+    if (lowerer->step->input_count == 1 && made_by(lowerer, model_input(lowerer, 0), "DequantizeLinear"))
+        lowerer_yield(lowerer, emit_forward(lowerer, lowerer_input(lowerer, 0)));
+}
+
 static const Lowering lowerings[] = {
     {"QuantizeLinear", lower_quantise},
     {"DynamicQuantizeLinear", lower_dynamic_quantise},
@@ -374,6 +381,7 @@ static const Lowering lowerings[] = {
     {"Div", lower_rescaling, "Div"},
     {"Cast", lower_cast},
     {"Round", lower_round},
+    {"Sum", lower_sum},
 };
 
 void lowering_apply(Lowerer *lowerer) {

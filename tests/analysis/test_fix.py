@@ -96,6 +96,27 @@ def test_errors_that_add_up_are_made_to_cancel_on_the_same_grid(tmp_path, produc
     assert abs(errors.sum(others)).max() <= 0.5 < abs((codes - weight / scale).sum(others)).max()
 
 
+@pytest.mark.parametrize(("gain", "kind"), [(1, "float32"), (3, "edit")])
+def test_a_float_weight_between_quantisers_stays_float_in_onnxruntime(tmp_path, gain, kind):
+    rng = np.random.default_rng(0)
+    weight = rng.normal(0, 0.1, (16, 16)).astype(np.float32)
+    weight[0] = 30  # for an input that is always 0, so that any grid is too coarse for the rest
+    x = np.float32(rng.integers(-100, 100, (64, 16)) * (np.arange(16) > 0) / 100)
+    header = '<ir_version: 9, opset_import: ["": 17]> g (float[n, 16] x) => (float[n, 16] y)'
+    baseline = parser.parse_model(header + "{ y = Gemm (x, w) }")
+    baseline.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+    candidate = parser.parse_model(f"""{header} <float s = {{0.01}}, float t = {{{0.25 * gain}}}, int8 z = {{0}}> {{
+        a = QuantizeLinear (x, s, z)  b = DequantizeLinear (a, s, z)  w = DequantizeLinear (q, t, z)
+        c = Gemm (b, w)  d = QuantizeLinear (c, s, z)  y = DequantizeLinear (d, s, z) }}""")
+    candidate.graph.initializer.append(numpy_helper.from_array(np.int8(np.rint(weight / 0.25)), "q"))
+    pair = save_model(tmp_path / "a.onnx", baseline), save_model(tmp_path / "b.onnx", candidate)
+    options = "--inputs", save_arrays(tmp_path / "x.npz", {"x": x}), "--output", tmp_path / "out.onnx"
+    run = report("fix", *pair, *options, "--require", "l2=0.05", status=0)
+    assert [edit["kind"] for edit in run["edits"]] == [kind]
+    got = onnxruntime_outputs(tmp_path / "out.onnx", {"x": x}, optimised=True)["y"]
+    assert np.linalg.norm(got - x @ weight) < 0.05 * np.linalg.norm(x @ weight)
+
+
 @pytest.mark.parametrize("conversion", ["qdq", "fp16"])
 def test_the_users_own_converter_takes_the_arguments(family, tmp_path, conversion):
     baseline, candidate, again = family / "base.onnx", family / f"{conversion}.onnx", tmp_path / "again.onnx"

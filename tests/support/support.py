@@ -103,12 +103,13 @@ def evaluate(folder, model, inputs, *options):
         return dict(saved)
 
 
-def onnxruntime_outputs(model, inputs):
-    """The oracle's outputs by name, with its optimisations off. `model` is a ModelProto or a path."""
+def onnxruntime_outputs(model, inputs, optimised=False):
+    """The oracle's outputs by name, by default with its optimisations off. `model` is a ModelProto or a path."""
     import onnxruntime  # slow to import, and most tests do without it
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)

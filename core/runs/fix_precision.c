@@ -9,11 +9,10 @@
 enum { MOST_SEARCHED = 16, PARTS_OF_A_BATCH = 8, MOST_TRIES = 300, MOST_RANKED = 1000 };
 
 /* The search leaves a share of each bound unused, since the samples that it has not seen may be worse: the
- * first share always, and the second over the root of the number of its rows. Ranges that were calibrated
- * need more, as new data clips: on 8 images, MobileNetV3 came out up to half worse. */
+ * first share always, and the second over the root of the number of its rows. After a search on 8 rows,
+ * trained models came out 5% to 26% worse on others. */
 #define MARGIN 0.05
-#define MARGIN_OF_FEW 0.2
-#define MARGIN_OF_FEW_WITH_RANGES 0.8
+#define MARGIN_OF_FEW 0.5
 
 /* Multiply-adds that measuring harm, and the spare tries, may spend. */
 #define RANKING_BUDGET 3e10
@@ -98,17 +97,9 @@ static Status split_samples(Search *search) {
     return OK;
 }
 
-static bool has_ranges(const Twin *twin) {
-    for (const Site *site = twin->sites; site < twin->sites + twin->site_count; site++)
-        if (site->grid == GRID_LINEAR && site->kind == SITE_ACTIVATION)
-            return true;
-    return false;
-}
-
 static Status tighten(Search *search) {
     Ctx *cx = search->cx;
-    double margin = MARGIN + (has_ranges(search->patient.twin) ? MARGIN_OF_FEW_WITH_RANGES : MARGIN_OF_FEW) /
-                                 sqrt((double)MAX(4, search->rows));
+    double margin = MARGIN + MARGIN_OF_FEW / sqrt((double)MAX(4, search->rows));
     Strings *texts = &search->options.require;
     NEED(cx, texts->items = (const char **)CTX_COPY(cx, texts));
     VEC_EACH (text, texts) {

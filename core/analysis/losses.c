@@ -72,9 +72,16 @@ static Status describe_ruin(const Analysis *analysis, int side, int slot, Text *
 static Status describe_loss(const Analysis *analysis, const Loss *loss, const char *subject, Text *text) {
     const Site *site = loss->site;
     const char *name = dtype_name(site->dtype);
-    double low, high;
-    TRY(site_range(analysis->cx, &analysis->twins[loss->side], site, &low, &high));
-    if (loss->cause == CAUSE_OVERFLOW && site->stored) {
+    const Twin *twin = &analysis->twins[loss->side];
+    const Tensor *scales = site->grid == GRID_LINEAR && site->encoding.scale >= 0
+                               ? twin->model->slots[site->encoding.scale].constant
+                               : NULL;
+    double low, high, scale = scales && scales->count == 1 ? tensor_get(scales, 0) : 1;
+    TRY(site_range(analysis->cx, twin, site, &low, &high));
+    if (!isfinite(scale)) { /* calibration met an infinite value, such as a mask */
+        text_printf(text, " quantises %s to %s with a scale of %g, which leaves no finite value", subject,
+                    name, scale);
+    } else if (loss->cause == CAUSE_OVERFLOW && site->stored) {
         text_printf(text, ": %s reaches %.6g, and is clamped to fit %s", subject, loss->largest, name);
     } else if (loss->cause == CAUSE_OVERFLOW) {
         text_printf(text, " overflows %s: %s reaches %.6g, and the largest %s is %.6g", name, subject,

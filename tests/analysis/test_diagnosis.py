@@ -248,6 +248,14 @@ def test_a_mask_is_blamed_only_if_its_overflow_does_the_harm(tmp_path, masked, c
     assert run["culprits"][0]["cause"] == cause
 
 
+def test_a_scale_that_calibration_left_infinite_is_named(tmp_path):
+    constants = {"s": np.float32("inf"), "z": np.uint8(0)}
+    baseline = text_model(tmp_path / "a.onnx", "y = Softmax (x)")
+    body = "q = QuantizeLinear (x, s, z)  d = DequantizeLinear (q, s, z)  y = Softmax (d)"
+    run = report("compare", baseline, text_model(tmp_path / "b.onnx", body, constants), status=1)
+    assert "with a scale of inf, which leaves no finite value." in run["summary"]
+
+
 @pytest.mark.parametrize("name", [f"{kind}{layer}" for kind in "wb" for layer in range(4)])
 def test_a_zeroed_weight_fails_with_no_options(family, tmp_path, name):
     zeroed = edited(family / "base.onnx", tmp_path / "zeroed.onnx", name, np.zeros_like)

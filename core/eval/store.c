@@ -93,11 +93,26 @@ void store_release(Store *store, int slot) {
         store_forget(store, slot);
 }
 
-static void ring_trim(Store *store, int ring, size_t wanted) {
+/* Whether a run that has come to this step would still hold the value, which takes more than one step to make
+ * again. Dropping a residual, for one, would start the model afresh in every block. */
+static bool is_awaited(const Store *store, int slot, int position) {
+    const Slot *own = &store->plan->slots[slot];
+    const Step *step = &store->plan->steps[own->producer];
+    bool deep = false;
+    for (int k = 0; k < step->input_count; k++)
+        deep |= step->inputs[k] >= 0 && !store->entries[step->inputs[k]].permanent;
+    bool ahead =
+        own->producer <= position && own->reader_count && own->readers[own->reader_count - 1] > position;
+    return deep && position >= 0 && (ahead || own->is_output);
+}
+
+/* Spares what is awaited at `position`, which is -1 for nothing. */
+static void ring_trim(Store *store, int ring, size_t wanted, int position) {
     int anchor = store->plan->slot_count + ring, last = store->entries[anchor].older;
     for (int slot = -1; slot != last && store->bytes[ring] > wanted;) {
         slot = store->entries[anchor].newer;
-        if (store->entries[slot].pins || is_small(store->entries[slot].value)) {
+        if (store->entries[slot].pins || is_small(store->entries[slot].value) ||
+            is_awaited(store, slot, position)) {
             ring_remove(store, slot);
             ring_add_newest(store, slot);
         } else {
@@ -107,13 +122,19 @@ static void ring_trim(Store *store, int ring, size_t wanted) {
 }
 
 /* Light values go first, but for the few that the next steps will read. */
-static void store_make_room(Store *store, size_t bytes) {
-    store->largest = MAX(store->largest, bytes);
-    size_t room = store->budget - MIN(bytes, store->budget);
+static void store_trim(Store *store, size_t room, int position) {
     size_t few = MIN(room / 2, LONGEST_CHAIN * store->largest);
     size_t spare = room - MIN(store->bytes[DEAR], room);
-    ring_trim(store, LIGHT, MAX(few, spare));
-    ring_trim(store, DEAR, room - MIN(store->bytes[LIGHT], room));
+    ring_trim(store, LIGHT, MAX(few, spare), position);
+    ring_trim(store, DEAR, room - MIN(store->bytes[LIGHT], room), position);
+}
+
+/* Awaited values may take it over its budget by half. */
+static void store_make_room(Store *store, size_t bytes, int position) {
+    size_t budget = store->budget, most = budget + MIN(budget / 2, SIZE_MAX - budget);
+    store->largest = MAX(store->largest, bytes);
+    store_trim(store, budget - MIN(bytes, budget), position);
+    store_trim(store, most - MIN(bytes, most), -1);
 }
 
 static int chain_of(const Store *store, int slot, size_t bytes) {
@@ -133,7 +154,7 @@ void store_put(Store *store, int slot, Value *value) {
     size_t bytes = value_footprint(value);
     value_retain(value);
     store_forget(store, slot);
-    store_make_room(store, bytes);
+    store_make_room(store, bytes, store->plan->slots[slot].producer);
     entry->chain = chain_of(store, slot, bytes);
     entry->value = value;
     store->bytes[ring_of(entry)] += bytes;

@@ -1,6 +1,6 @@
 /* The value store: any slot of a plan on demand, within a memory budget. It keeps what fits. Beyond that it
- * drops what is quickly made again, then what was used longest ago, and recomputes it when asked. Steps are
- * deterministic, so a recomputed value has the same bits. */
+ * drops what is quickly made again, then what was used longest ago, and last what the next steps will read.
+ * It recomputes a value when asked. Steps are deterministic, so a recomputed value has the same bits. */
 #pragma once
 
 #include "eval/stepper.h"

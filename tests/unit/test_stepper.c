@@ -15,14 +15,15 @@ static Tensor *filled(Ctx *cx, double value) {
     return tensor_expand(cx, tensor_scalar(cx, DT_F32, value), SHAPE(ELEMENTS));
 }
 
-static Chain chain_build(Ctx *cx, int length) {
+/* With `block`, the last step of each so many adds the result of the block before, in place of x. */
+static Chain residual_chain_build(Ctx *cx, int length, int block) {
     static const Opset opset = {"", 18};
     Node *nodes = CTX_NEW(cx, Node, (size_t)length);
     const char *last = "x";
     for (int k = 0; k < length; k++) {
         const char **names = CTX_NEW(cx, const char *, 3);
         names[0] = last;
-        names[1] = "x";
+        names[1] = block && k > block && (k + 1) % block == 0 ? nodes[k - block].name : "x";
         names[2] = last = ctx_printf(cx, "r%d", k);
         nodes[k] = (Node){last, "Add", "", "", names, names + 2, NULL, 2, 1, 0};
     }
@@ -38,6 +39,10 @@ static Chain chain_build(Ctx *cx, int length) {
     Chain chain = {.x = filled(cx, 1)};
     assert_ok(plan_build(cx, model, 0, &chain.plan));
     return chain;
+}
+
+static Chain chain_build(Ctx *cx, int length) {
+    return residual_chain_build(cx, length, 0);
 }
 
 static int slot_of(const Chain *chain, int step) {
@@ -114,6 +119,16 @@ static void a_store_drops_light_values_before_dear_ones(void **state) {
     }
 }
 
+static void a_store_keeps_a_residual_until_it_is_read(void **state) {
+    Ctx *cx = *state;
+    Chain chain = residual_chain_build(cx, 40, 4);
+    CLEANUP(store_close) Store *store = NULL;
+    assert_ok(store_open(cx, chain.plan, &chain.x, 5 * BYTES / 2, &store));
+    uint64_t before = cx->elements;
+    assert_int_equal(fetch(cx, store, slot_of(&chain, 39)), 8 * 512 - 3); /* each block takes y to 2y + 3 */
+    assert_int_equal(cx->elements - before, 40 * ELEMENTS);
+}
+
 typedef struct Supply {
     int slot;
     Value *value;
@@ -154,6 +169,7 @@ int main(void) {
         CONTEXT_TEST(a_store_recomputes_what_its_budget_cannot_hold),
         CONTEXT_TEST(a_store_drops_what_was_used_longest_ago),
         CONTEXT_TEST(a_store_drops_light_values_before_dear_ones),
+        CONTEXT_TEST(a_store_keeps_a_residual_until_it_is_read),
         CONTEXT_TEST(a_supplier_stands_in_for_a_step),
         CONTEXT_TEST(a_store_carries_on_after_meeting_the_memory_limit),
     };

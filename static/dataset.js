@@ -72,7 +72,7 @@ function pooledSection(run, output) {
     mask && ` · without the positions that ${mask} marks as padding`,
     accuracy && ` · accuracy ${percent(accuracy.baseline)} in the baseline, ` +
       `${percent(accuracy.candidate)} in the candidate`)],
-  h("div", "halves pooled", table(["Metric", "#Pooled", "Bound", "Spread over samples"], lines),
+  h("div", "halves pooled", table(["Metric", "#Pooled", "Bound", samples > 1 ? "Spread over samples" : ""], lines),
     samples > 1 && worst.length > 0 && table(["Worst samples", "#Relative L2"],
       worst.map((/** @type {{label: string, l2: Figure}} */ { label, l2 }) => [clipped(label), figure(l2)]))));
 }

@@ -66,7 +66,7 @@ function twinSentence({ twin, loss }) {
     (twin.identical || twin.l2 != null) && ["With all of them switched off, the outputs ",
       twin.identical ? "are identical. " : `differ by ${figure(twin.l2)} in relative L2. `],
     twin.unverified > 0 && `${counted(twin.unverified, "weight")} could not be traced to an original. `,
-    loss && `Most of the loss is ${loss}.`);
+    loss && `On the sample that was searched, most of the loss is ${loss}.`);
 }
 
 /** @param {Run} run */

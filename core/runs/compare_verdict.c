@@ -111,18 +111,28 @@ static void summarise_failure(const Tally *tally, Text *text) {
                     (unsigned long long)output->pooled.elements, output->pooled.elements == 1 ? "" : "s");
     }
     if (tally->failed > 1)
-        text_printf(text, ", and %d more fail%s", tally->failed - 1, tally->failed == 2 ? "s" : "");
+        text_printf(text, ", and %d more %s outside the tolerance", tally->failed - 1,
+                    tally->failed == 2 ? "is" : "are");
+}
+
+/* Sites are ranked on one sample, so among several, what they show holds only for that one. */
+static void summarise_loss(const Compare *compare, Text *text) {
+    const char *loss = compare->diagnosis == DIAGNOSIS_ROUNDING ? compare_loss(compare) : NULL;
+    if (!loss || strcmp(loss, "rounding") == 0)
+        return;
+    if (compare->workload.samples.count > 1)
+        text_printf(text, ". On %s the error is mostly from %s", compare->attempts.items[0].pick.label, loss);
+    else
+        text_printf(text, ", mostly from %s", loss);
 }
 
 static void summarise_outputs(const Compare *compare, const Tally *tally, Text *text) {
-    const char *loss = compare->diagnosis == DIAGNOSIS_ROUNDING ? compare_loss(compare) : NULL;
     if (!tally->compared || !compare->has_numbers)
         return;
     text_add(text, " ");
     if (tally->failed) {
         summarise_failure(tally, text);
-        if (loss && strcmp(loss, "rounding") != 0)
-            text_printf(text, ", mostly from %s", loss);
+        summarise_loss(compare, text);
         text_add(text, differs_only_in_padding(compare) ? ", but only at padded positions." : ".");
     } else {
         text_printf(text, "The %soutput%s ", tally->missing ? "other " : "",
@@ -216,7 +226,9 @@ static void summarise(const Compare *compare, const Tally *tally, Text *text) {
         summarise_culprit(compare, first, text);
     summarise_outputs(compare, tally, text);
     if (compare->diagnosis == DIAGNOSIS_ROUNDING && first && first->culprit->evidence != EVIDENCE_SUSPECTED) {
-        text_add(text, " The worst loss:");
+        bool one_of_many = compare->workload.samples.count > 1 && first->pick->kind == SAMPLE_JUDGED;
+        text_printf(text, " The worst loss%s%s:", one_of_many ? " on " : "",
+                    one_of_many ? first->pick->label : "");
         summarise_culprit(compare, first, text);
     }
     if (compare->diagnosis == DIAGNOSIS_FAULT && compare->doubt)

@@ -200,8 +200,8 @@ Status workload_gate(Workload *workload, Facts facts, Text *summary, bool *passe
     *passed = compared && !misshapen && !gate.unmet;
     text_add(summary, summary->length ? " " : "");
     if (gate.unmet > 1)
-        text_printf(summary, "The requirement %s, and %zu more fail%s.", text_string(&first_unmet),
-                    gate.unmet - 1, gate.unmet == 2 ? "s" : "");
+        text_printf(summary, "The requirement %s. %zu more %s not met.", text_string(&first_unmet),
+                    gate.unmet - 1, gate.unmet == 2 ? "is" : "are");
     else if (gate.unmet)
         text_printf(summary, "The requirement %s.", text_string(&first_unmet));
     else if (misshapen)

@@ -86,6 +86,18 @@ def test_harm_trials_bound_the_measurements_and_estimates_are_near(family):
     assert all(0.2 < few[name]["harm"] / every[name]["harm"] < 5 for name in estimated)
 
 
+def test_clipping_in_one_sample_is_not_claimed_for_the_set(tmp_path):
+    body = "q = QuantizeLinear (x, s)  y = DequantizeLinear (q, s)"
+    pair = (
+        text_model(tmp_path / "a.onnx", "y = Identity (x)"),
+        text_model(tmp_path / "b.onnx", body, {"s": np.float32(1)}),
+    )
+    rows = np.random.default_rng(0).uniform(100, 200, (64, 8)).astype(np.float32)
+    rows[5, 0] = 257
+    run = report("compare", *pair, "--inputs", save_arrays(tmp_path / "x.npz", {"x": rows}), "--batch", 1, status=1)
+    assert "%. On x.npz[5:6] the error is mostly from clipping. The worst loss on x.npz[5:6]:" in run["summary"]
+
+
 def test_a_narrow_range_is_clipping(family, tmp_path):
     digits.static(family / "base.onnx", tmp_path / "narrow.onnx", np.load(family / "inputs.npz")["x"] / 3)
     run = compare(family, "base", tmp_path / "narrow.onnx")

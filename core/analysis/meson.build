@@ -8,4 +8,5 @@ core_sources += files(
   'reproducer.c',
   'rows.c',
   'runtime.c',
+  'unreached.c',
 )

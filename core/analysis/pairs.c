@@ -154,7 +154,9 @@ static Status note_change(Pairer *pairer, int own, int peer, Bearing bearing) {
 static Status join_unequal_weight(Pairer *pairer, int own) {
     Ctx *cx = pairer->analysis->cx;
     CTX_SCOPE(cx);
-    int peer = pairer->al->twins->pairing.peer[own], slot = pairer->ours->named[own];
+    int unreached, slot = pairer->ours->named[own];
+    TRY(weight_unreached(&pairer->analysis->al, own, &unreached));
+    int peer = unreached >= 0 ? unreached : pairer->al->twins->pairing.peer[own];
     Value *ours = pairer->ours->plan->slots[own].constant,
           *theirs = peer >= 0 ? pairer->theirs->plan->slots[peer].constant : NULL;
     Likeness likeness;
@@ -162,11 +164,13 @@ static Status join_unequal_weight(Pairer *pairer, int own) {
         return OK;
     TRY(agreement_find(cx, theirs, &pairer->al->oracle->sketches[peer], ours, MATCH_DISTANCE, &likeness));
     Bearing bearing = bearing_of(pairer, own, peer);
+    bearing = !bearing && unreached >= 0 ? BEARING_UNTESTED : bearing;
     bool agrees = likeness.distance <= MATCH_DISTANCE && !(likeness.layout.shape.rank && bearing);
-    if ((!agrees && !bearing) || !join(pairer, slot, pairer->theirs->named[peer]))
-        return OK;
-    if (!agrees)
+    bool joined = (agrees || bearing) && join(pairer, slot, pairer->theirs->named[peer]);
+    if (!agrees && bearing) /* even if the baseline's is paired with a second copy, as of a tied weight */
         return note_change(pairer, own, peer, bearing);
+    if (!joined)
+        return OK;
     pairer->analysis->findings->weights_agreeing++;
     pairer->pairs->notes[slot] = likeness.layout.shape.rank ? "stored transposed" : NULL;
     pairer->pairs->marks[slot] = '=';

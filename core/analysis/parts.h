@@ -47,3 +47,7 @@ MUST_USE Status graft_build(const Analysis *analysis, const Region *region, Culp
 
 /* reproducer.c */
 MUST_USE Status reproducer_build(const Analysis *analysis, const Region *region, Reproducer *reproducer);
+
+/* unreached.c. For an unlinked constant of the candidate's twin: the baseline's that it is a changed copy of,
+ * if the results after it agree all the same; else -1. */
+MUST_USE Status weight_unreached(Alignment *al, int weight, int *base);

@@ -294,7 +294,7 @@ static Status note_untested(Compare *compare) {
     VEC_EACH (change, &compare->shown->findings.weights_changed) {
         if (!change->untested || is_tested(compare, change))
             continue;
-        json_t *message = json_textf("The weight '%s' %s, but no input reached that part of it.",
+        json_t *message = json_textf("The weight '%s' %s, but these inputs do not test that part of it.",
                                      change->candidate, change->message);
         TRY(json_push(list,
                       json_pack("{s:s,s:o,s:s,s:s,s:n,s:o,s:o}", "side", "both", "name",

@@ -62,6 +62,12 @@ Status relation_between(Ctx *cx, Value *expected, Value *got, Relation *relation
         return OK;
     NEED(cx, expected = tensor_aligned(cx, tensor_cast(cx, expected, DT_F32)));
     NEED(cx, got = tensor_aligned(cx, tensor_cast(cx, got, DT_F32)));
+    Sketch sketch;
+    double distance = INFINITY;
+    TRY(sketch_take(cx, expected, &sketch));
+    if (sketch.masked)
+        TRY(likeness_distance(cx, expected, &sketch, got, MATCH_DISTANCE, &distance));
+    *relation = distance <= MATCH_DISTANCE ? RELATION_MASKED : RELATION_NONE;
     for (int axis = got->shape.rank > 1; axis < got->shape.rank && !*relation; axis++) {
         AxisView view = axis_view(&got->shape, axis);
         bool rescaled;

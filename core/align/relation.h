@@ -8,6 +8,7 @@ typedef enum Relation {
     RELATION_NONE,
     RELATION_RESCALED, /* by a positive factor for each channel */
     RELATION_ROTATED,  /* a permutation of the channels is a rotation too */
+    RELATION_MASKED,   /* they differ only in the value of their masks */
 } Relation;
 
 /* For two results of one shape. */

@@ -16,8 +16,19 @@ static Status add_source(const Twin *twin, int index, IntVec *sources, Error *er
     EACH_OUTPUT (slot, step) {
         const Step *last = slot_step(twin->model, twin->named[slot]);
         TRY(vec_push(sources, (int)(last - twin->model->steps), err));
+        EACH_READER (reader, twin->model,
+                     twin->named[slot]) /* it may be what is left of a node that belongs here */
+            if (step_is(&twin->model->steps[*reader], "Identity"))
+                TRY(vec_push(sources, *reader, err));
         if (last == twin_source(twin, step))
             continue;
+        /* An integer product that ends in a Cast has not been rescaled, which the next node should do. */
+        const Slot *result = &twin->model->slots[twin->named[slot]];
+        if (step_is(last, "Cast") && (step_flags(twin_source(twin, step)) & OP_QUANTISED) &&
+            result->reader_count == 1) {
+            last = &twin->model->steps[result->readers[0]];
+            TRY(vec_push(sources, result->readers[0], err));
+        }
         EACH_INPUT (input, last)
             if (slot_step(twin->model, input))
                 TRY(vec_push(sources, twin->model->slots[input].producer, err));

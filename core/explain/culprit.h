@@ -36,6 +36,7 @@ typedef struct Edit {
     int base;              /* the baseline's slot whose value that input takes, or -1 */
     const char *words;     /* how an input is wrong, where the baseline has nothing to hold it against */
     const char *rule;      /* that proposed it */
+    bool solved;           /* its value was fitted to the result, so an edit elsewhere may fit as well */
 } Edit;
 
 /* One model's part in a culprit, in terms of the model itself. */

@@ -163,7 +163,9 @@ static Status describe_values(Ctx *cx, Tensor *expected, Tensor *got, Text *text
     TRY(describe_channel(cx, expected, got, whole, text, &found));
     if (found)
         return OK;
-    if (whole->dd == 0 && likeness.distance == 0)
+    if (whole->dd == 0 && likeness.distance == 0 && shape_equal(&got->shape, &expected->shape))
+        text_add(text, "masks with another value than the baseline's");
+    else if (whole->dd == 0 && likeness.distance == 0)
         text_printf(text, "has the shape %s, the baseline's has %s", shape_text(&got->shape).text,
                     shape_text(&expected->shape).text);
     else if (whole->dd == 0)

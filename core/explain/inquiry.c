@@ -4,17 +4,23 @@
 
 #include "graph/synthesis.h"
 
+enum {
+    SPELT_OUT = 1,     /* it takes only what the baseline says in so many words */
+    SOLVES = 2,        /* it fits a value to the result */
+    OF_IDENTITIES = 4, /* it is also tried on an Identity, which may be what is left of a node */
+};
+
 typedef struct Rule {
     const char *name;
     Status (*propose)(Inquiry *inquiry, const Step *step);
-    bool spelt_out;
+    unsigned flags;
 } Rule;
 
 /* The likeliest and least inventive come first, since several edits may repair one region. */
 static const Rule rules[] = {
-    {"counterpart", rule_counterpart, true},
-    {"borrowed-attribute", rule_borrowed_attribute, true},
-    {"borrowed-constant", rule_borrowed_constant, true},
+    {"counterpart", rule_counterpart, SPELT_OUT},
+    {"borrowed-attribute", rule_borrowed_attribute, SPELT_OUT},
+    {"borrowed-constant", rule_borrowed_constant, SPELT_OUT},
     {"swap", rule_swap},
     {"wiring", rule_wiring},
     {"borrowed-operator", rule_borrowed_operator},
@@ -25,9 +31,9 @@ static const Rule rules[] = {
     {"transposed", rule_transposed},
     {"signs", rule_signs},
     {"sibling-operator", rule_sibling_operator},
-    {"number", rule_number},
-    {"bias", rule_bias},
-    {"missing-step", rule_missing_step},
+    {"number", rule_number, SOLVES},
+    {"bias", rule_bias, SOLVES},
+    {"missing-step", rule_missing_step, OF_IDENTITIES},
 };
 
 const char *rule_name(size_t index) {
@@ -39,7 +45,7 @@ static bool is_skipped(const Inquiry *inquiry, const Rule *rule) {
     for (const char *at = inquiry->skipped; at && (at = strstr(at, rule->name)); at++)
         if ((at == inquiry->skipped || at[-1] == ',') && (at[length] == ',' || !at[length]))
             return true;
-    return inquiry->spelt_out && !rule->spelt_out;
+    return inquiry->spelt_out && !(rule->flags & SPELT_OUT);
 }
 
 /* Fewer experiments on larger tensors, so that an inquiry costs a bounded amount. */
@@ -55,6 +61,14 @@ static int tries_for(const Region *region) {
     return (int)MAX(FEWEST, MIN(MOST, budget / elements));
 }
 
+static bool is_tried_on(const Inquiry *inquiry, const Rule *rule, const Step *step) {
+    if (!step->def || (inquiry->only && step != inquiry->only))
+        return false;
+    return !step_hands_on(step) ||
+           ((rule->flags & OF_IDENTITIES) &&
+            step_is(twin_source(&inquiry->al->twins->sides[CANDIDATE], step), "Identity"));
+}
+
 Status inquiry_run(Inquiry *inquiry) {
     const IntVec *steps = &inquiry->region->steps[CANDIDATE];
     inquiry->al = inquiry->region->al;
@@ -66,8 +80,9 @@ Status inquiry_run(Inquiry *inquiry) {
              left--) {
             CTX_SCOPE(inquiry->cx);
             const Step *step = &inquiry->al->plan->steps[steps->items[left - 1]];
-            if (step->def && !step_hands_on(step) && (!inquiry->only || step == inquiry->only))
+            if (is_tried_on(inquiry, rule, step))
                 TRY(rule->propose(inquiry, step));
+            inquiry->found.solved = inquiry->found.kind && (rule->flags & SOLVES);
         }
     }
     return OK;

@@ -283,7 +283,7 @@ static Status word_input(Wording *wording) {
     bool lacking = edit->kind == EDIT_INSERT &&
                    (readings == 1 || region_width(wording->region, BASELINE) <= 2) && link->bond &&
                    follows_from(wording, edit->base, link->to.base);
-    const Step *idle = idle_step(wording, slot),
+    const Step *idle = idle_step(wording, step_hands_on(edit->step) ? edit->step->outputs[0] : slot),
                *base_step =
                    slot_step(wording->al->theirs->plan, slot_unmoved(wording->al->theirs->plan, edit->base));
     if (idle && base_step && edit->kind == EDIT_INSERT && !reordered) {
@@ -361,6 +361,22 @@ static bool has_own_weight(const Wording *wording, const Step *step) {
     return false;
 }
 
+/* Where one node of the baseline is several here, as a Conv and its BatchNormalization, a fitted value in one
+ * can make up for a wrong one in the other. */
+static Status word_rival(Wording *wording) {
+    const Step *rival = NULL;
+    EACH_STEP (step, wording->region, CANDIDATE)
+        if (step < wording->edit->step && step_is_arithmetic(wording->al->ours, step) &&
+            has_own_weight(wording, step))
+            rival = step;
+    if (!rival)
+        return OK;
+    text_add(&wording->text, ". The fault may instead be in ");
+    step_describe(twin_source(&wording->twins[CANDIDATE], rival), &wording->text);
+    text_add(&wording->text, " before it, which also has a weight that the baseline does not have");
+    return vec_push(&wording->steps, (int)(rival - wording->al->plan->steps), &wording->cx->err);
+}
+
 /* With no edit, a culprit is described by what can be seen from outside. */
 static Status word_outline(Wording *wording, const Step *only) {
     const Region *region = wording->region;
@@ -383,6 +399,8 @@ static Status word_outline(Wording *wording, const Step *only) {
         same_operators &=
             !step_is_arithmetic(wording->al->ours, step) || has_operator(region, BASELINE, step);
     }
+    VEC_EACH (start, &region->starts[CANDIDATE])
+        TRY(only ? OK : blame_moves_before(wording, *start, false));
     Text *text = &wording->text;
     const Step *peer =
         only ? slot_step(wording->al->theirs->plan, wording->al->twins->pairing.peer[only->outputs[0]])
@@ -454,6 +472,8 @@ Status culprit_word(const Region *region, const Edit *edit, const Step *only, co
                          .harm = NAN,
                          .reaches_output = true};
     TRY(edit->kind ? word_edit(&wording) : word_outline(&wording, only));
+    if (edit->solved && edit->kind == EDIT_CONSTANT && !only)
+        TRY(word_rival(&wording));
     TRY(measure_result(&wording, !edit->kind));
     text_add(&wording.text, ".");
     TRY(text_status(&wording.text, &cx->err));

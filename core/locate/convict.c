@@ -182,6 +182,7 @@ static Status inquire(const Search *search, const Region *region, double noise, 
  * any such way. NULL if the stretch is not of that kind. */
 static Status narrow(Search *search, const Region *region, const Step **first, bool *related) {
     Alignment *al = search->al;
+    static const char *const names[] = {"unrelated", "rescaled", "rotated", "masked otherwise"};
     const Step *reworked = NULL; /* the last that may have changed the relation */
     *first = NULL;
     EACH_STEP (step, region, CANDIDATE) {
@@ -189,17 +190,14 @@ static Status narrow(Search *search, const Region *region, const Step **first, b
         int slot = step_output(step, 0), peer = slot >= 0 ? al->twins->pairing.peer[slot] : -1;
         Value *own, *expected;
         Relation relation;
-        if (!step_is_arithmetic(al->ours, step))
+        if (!step_is_arithmetic(al->ours, step) || (slot >= 0 && align_is_vindicated(al, slot)))
             continue;
         if (peer < 0 || al->links[slot].failed)
             break;
         TRY(align_own_value(al, slot, &own));
         TRY(store_get(al->oracle->store, peer, &expected));
         TRY(relation_between(al->cx, expected, own, &relation));
-        search_trace(search, slot, peer, "%s",
-                     relation == RELATION_RESCALED ? "rescaled"
-                     : relation                    ? "rotated"
-                                                   : "unrelated");
+        search_trace(search, slot, peer, "%s", names[relation]);
         if (!relation) {
             /* A step that is the baseline's, and has nothing else to go wrong, shows that the relation was
              * the fault. */
@@ -242,8 +240,8 @@ static Status first_of_one_form(const Search *search, const IntVec *steps, const
         const Step *step = &al->plan->steps[*index];
         int slot = step_output(step, 0), peer = slot >= 0 ? al->twins->pairing.peer[slot] : -1;
         const Step *base_step = peer >= 0 ? slot_step(al->theirs->plan, peer) : NULL;
-        bool follows = false,
-             counts = slot >= 0 && step_is_arithmetic(al->ours, step) && !al->links[slot].bond;
+        bool follows = false, counts = slot >= 0 && step_is_arithmetic(al->ours, step) &&
+                                       !al->links[slot].bond && !align_is_vindicated(al, slot);
         EACH_INPUT (input, step)
             follows |= table_get(&after, (uint64_t)al->ours->root[input]) >= 0;
         if (follows || (counts && !*first))
@@ -274,6 +272,8 @@ Status search_split(Search *search, const IntVec *steps, int *trusted) {
     if (!step)
         return OK;
     int slot = step->outputs[0], peer = al->twins->pairing.peer[slot];
+    if (al->claims[align_first(al, peer)]) /* another result is known to be that one */
+        return OK;
     TRY(region_collect(al, slot, &(Counterpart){peer, NULL, al->oracle->outlines[peer]}, &region));
     TRY(region_acquit(&region, false, &acquittal, &noise));
     if (!acquittal && region_width(&region, BASELINE) == 1)

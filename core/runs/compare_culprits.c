@@ -28,17 +28,23 @@ static Status list_culprit(Compare *compare, const Culprit *culprit, const Pick 
     return vec_push(&compare->culprits, listed, &compare->run->cx->err);
 }
 
+/* One that names no single node may be a known fault at any of its nodes. */
+static bool is_held(const Culprit *culprit, const Table *held) {
+    const Blamed *blamed = &culprit->sides[CANDIDATE];
+    if (blamed->focus)
+        return table_get(held, origin_key(blamed->focus)) >= 0;
+    for (int k = 0; k < blamed->step_count; k++)
+        if (table_get(held, origin_key(blamed->steps[k])) >= 0)
+            return true;
+    return table_get(held, culprit->fingerprint) >= 0;
+}
+
 /* A further sample adds the faults at nodes that no culprit holds yet. */
 static Status list_faults(Compare *compare, const Attempt *attempt, Table *held) {
     size_t first = compare->culprits.count;
     VEC_EACH (culprit, &attempt->findings.culprits) {
-        const Blamed *blamed = &culprit->sides[CANDIDATE];
-        const Step *main = blamed->focus        ? blamed->focus
-                           : blamed->step_count ? blamed->steps[blamed->step_count - 1]
-                                                : NULL;
         bool counts = attempt->pick.kind != SAMPLE_PROBE || culprit_is_proven(culprit);
-        if (cause_is_logic(culprit->cause) && counts &&
-            table_get(held, main ? origin_key(main) : culprit->fingerprint) < 0)
+        if (cause_is_logic(culprit->cause) && counts && !is_held(culprit, held))
             TRY(list_culprit(compare, culprit, &attempt->pick));
     }
     for (size_t k = first; k < compare->culprits.count; k++) {

@@ -235,6 +235,33 @@ def test_rows_that_no_input_reaches_are_untested(tmp_path):
     assert "channel 40 of axis 0 set to zero" in run["summary"]
 
 
+def test_a_changed_copy_of_a_tied_weight_is_untested(tmp_path):
+    table = np.float32(np.random.default_rng(0).standard_normal((50, 8)))
+    body = "h = Gather ({}, x)  y = Gemm <transB = 1> (h, table)"
+    copy = table * np.float32(np.arange(50) != 40)[:, None]
+    baseline = text_model(tmp_path / "a.onnx", body.format("table"), {"table": table}, "int64[n] x")
+    candidate = text_model(tmp_path / "b.onnx", body.format("copy"), {"table": table, "copy": copy}, "int64[n] x")
+    inputs = save_arrays(tmp_path / "x.npz", {"x": np.arange(10)})
+    run = report("compare", baseline, candidate, "--inputs", inputs, "--require", "no-fault", status=1)
+    assert [entry["name"] for entry in run["untested"]] == ["copy"]
+
+
+def test_a_changed_channel_that_a_relu_cuts_off_is_untested(tmp_path):
+    weight = np.float32(np.random.default_rng(0).standard_normal((8, 8)))
+    dead = np.arange(8) == 3
+    pair = [
+        text_model(
+            tmp_path / f"{k}.onnx",
+            "h = MatMul (x, w)  a = Add (h, b)  y = Relu (a)",
+            {"w": w, "b": dead * np.float32(-50)},
+        )
+        for k, w in enumerate([weight, np.where(dead, -weight, weight)])
+    ]
+    inputs = save_arrays(tmp_path / "x.npz", {"x": weight})
+    run = report("compare", *pair, "--inputs", inputs, "--require", "no-fault", status=1)
+    assert (run["diagnosis"], [entry["name"] for entry in run["untested"]]) == ("undecided", ["w"])
+
+
 def test_onnxruntime_hides_an_overflow_and_the_report_says_so(tmp_path):
     body = "{}  p = Mul (h, h)  m = ReduceMean <axes = [1]> (p)  s = Sqrt (m)  q = Div (h, s)  y = Cast <to = 1> (q)"
     pair = [
@@ -258,6 +285,36 @@ def test_a_mask_is_blamed_only_if_its_overflow_does_the_harm(tmp_path, masked, c
     scores = 1000 + np.random.default_rng(0).standard_normal((4, 8), np.float32)  # so rounding is amplified
     run = report("compare", *pair, "--inputs", save_arrays(tmp_path / "x.npz", {"x": scores}), status=1)
     assert run["culprits"][0]["cause"] == cause
+
+
+def test_another_mask_value_is_not_blamed_for_the_fault_after_it(tmp_path):
+    def model(name, value, axis):
+        mask = np.triu(np.full((8, 8), value, np.float32), 1)
+        body = f"m = Add (x, mask)  s = Softmax <axis = {axis}> (m)  y = MatMul (s, x)"
+        return text_model(tmp_path / name, body, {"mask": mask}, "float[8, 8] x")
+
+    [fault] = faults(report("compare", model("a.onnx", -np.inf, 1), model("b.onnx", -3e38, 0), status=1))
+    assert "has axis 0, the baseline 1" in fault["message"]
+
+
+def test_a_dropped_node_that_is_read_twice_is_one_culprit(tmp_path):
+    baseline = text_model(tmp_path / "a.onnx", "t = Tanh (x)  h = Add (t, x)  y = Softmax (h)")
+    body = "t = Tanh (x)  h = Identity (t)  e = Exp (h)  f = Exp (h)  s = ReduceSum (f, last)  y = Div (e, s)"
+    [fault] = faults(report("compare", baseline, text_model(tmp_path / "b.onnx", body, {"last": [1]}), status=1))
+    assert fault["message"].endswith("only passes its input on, where the baseline has Add.")
+
+
+def test_a_fitted_bias_names_the_other_node_that_may_be_wrong(tmp_path):
+    rng = np.random.default_rng(0)
+    w, b, gain = (rng.uniform(0.5, 2, shape).astype(np.float32) for shape in ((8, 8), 8, 8))
+    wrong = b * np.float32([1, 1, 1, -1, 1, 1, 1, 1])
+    baseline = text_model(
+        tmp_path / "a.onnx", "y = Gemm (x, w, b)", {"w": w * gain, "b": b * gain + b}, "float[32, 8] x"
+    )
+    body = "h = Gemm (x, w, wrong)  g = Mul (h, gain)  y = Add (g, b)"
+    candidate = text_model(tmp_path / "b.onnx", body, {"w": w, "wrong": wrong, "gain": gain, "b": b}, "float[32, 8] x")
+    [fault] = faults(report("compare", baseline, candidate, status=1))
+    assert "h" in [node["outputs"][0] for node in fault["candidate"]["nodes"]]
 
 
 def test_a_scale_that_calibration_left_infinite_is_named(tmp_path):

@@ -72,6 +72,18 @@ static bool holds_within(const Step *step, const Step *inner) {
     return false;
 }
 
+/* Whether a culprit says only that a wrong value came, by way of the node that the other names. */
+static bool is_echo_of(const Culprit *culprit, const Culprit *other) {
+    const Blamed *blamed = &culprit->sides[CANDIDATE];
+    const Step *source = other->sides[CANDIDATE].focus;
+    if (!source || (blamed->focus && (blamed->focus == source || culprit->cause != CAUSE_WIRING)))
+        return false;
+    for (int k = 0; k < blamed->step_count; k++)
+        if (blamed->steps[k] == source)
+            return true;
+    return false;
+}
+
 /* A fault shows again in each iteration of a loop, and in each branch that reads its result. */
 static Culprit *find_earlier(const Search *search, const Culprit *culprit) {
     enum { MOST_COMPARED = 256 };
@@ -80,6 +92,8 @@ static Culprit *find_earlier(const Search *search, const Culprit *culprit) {
          left--) {
         Culprit *earlier = &search->culprits.items[left - 1];
         const Blamed *theirs = &earlier->sides[CANDIDATE];
+        if (is_echo_of(culprit, earlier) || is_echo_of(earlier, culprit))
+            return earlier;
         for (int k = 0; k < ours->step_count && theirs->step_count; k++)
             if (holds_within(ours->steps[k], theirs->steps[theirs->step_count - 1]))
                 return earlier;
@@ -117,13 +131,15 @@ static Status record(Search *search, const Region *region, const Edit *edit, con
     search_trace(search, region->slot, region->to.base, "%s: %s", edit->kind ? edit->rule : "no rule",
                  culprit.message);
     Culprit *earlier = find_earlier(search, &culprit);
-    if (earlier) {
+    if (earlier && !is_echo_of(earlier, &culprit)) {
         earlier->repeats += strcmp(model->slots[earlier->sides[CANDIDATE].slot].path,
                                    model->slots[culprit.sides[CANDIDATE].slot].path) != 0;
         return OK;
     }
     if (search->found)
         TRY(search->found(search->owner, region, &culprit));
+    if (earlier)
+        return *earlier = culprit, OK;
     return vec_push(&search->culprits, culprit, &search->al->cx->err);
 }
 

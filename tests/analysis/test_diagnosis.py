@@ -304,6 +304,20 @@ def test_a_dropped_node_that_is_read_twice_is_one_culprit(tmp_path):
     assert fault["message"].endswith("only passes its input on, where the baseline has Add.")
 
 
+def test_a_fault_that_several_branches_read_is_one_culprit(tmp_path):
+    rotary = """low = Slice (h, zero, four, last)  high = Slice (h, four, eight, last)  minus = Neg (high)
+        turned = Concat <axis = 1> (minus, low)  a = Mul (turned, sin)  b = Mul (h, cos)  y = Add (a, b)"""
+    rng = np.random.default_rng(0)
+    constants = {"zero": [0], "four": [4], "eight": [8], "last": [1]}
+    constants |= {name: rng.standard_normal((8, 8), np.float32) for name in ("w", "sin", "cos")}
+    pair = [
+        text_model(tmp_path / f"{k}.onnx", f"t = Tanh (x)  h = {node}  {rotary}", constants, "float[8, 8] x")
+        for k, node in enumerate(["MatMul (t, w)", "Identity (t)"])
+    ]
+    [fault] = faults(report("compare", *pair, status=1))
+    assert fault["message"].endswith("where the baseline has MatMul.")
+
+
 def test_a_fitted_bias_names_the_other_node_that_may_be_wrong(tmp_path):
     rng = np.random.default_rng(0)
     w, b, gain = (rng.uniform(0.5, 2, shape).astype(np.float32) for shape in ((8, 8), 8, 8))

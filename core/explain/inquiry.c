@@ -55,6 +55,8 @@ static int tries_for(const Region *region) {
     double elements = 1;
     EACH_STEP (step, region, CANDIDATE)
         EACH_OUTPUT (slot, step) {
+            if (step->body_count) /* its result's size says nothing of its work */
+                return FEWEST;
             const Shape *shape = &align_link(region->al, slot)->to.outline.shape;
             elements += step_hands_on(step) ? 0 : 200 + (double)shape_product(shape, 0, shape->rank);
         }

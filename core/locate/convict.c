@@ -288,13 +288,13 @@ Status search_split(Search *search, const IntVec *steps, int *trusted) {
     if (!step)
         return OK;
     int slot = step->outputs[0], peer = al->twins->pairing.peer[slot];
-    if (al->claims[align_first(al, peer)]) /* another result is known to be that one */
-        return OK;
     TRY(region_collect(al, slot, &(Counterpart){peer, NULL, al->oracle->outlines[peer]}, &region));
     TRY(region_acquit(&region, false, &acquittal, &noise));
     if (!acquittal && region_width(&region, BASELINE) == 1)
         TRY(inquire(search, &region, noise, NULL, &edit));
-    if (!acquittal && !edit.base_step)
+    /* With other operands a step can equal a wrong peer, one that another result is known to be. */
+    bool mistaken = edit.kind == EDIT_INPUT && al->claims[align_first(al, peer)];
+    if (!acquittal && (!edit.base_step || mistaken))
         return OK;
     TRY(corrects_guess(al, &edit, &guess));
     TRY(acquittal || guess ? excuse(search, &region, ACQUITTAL_WEIGHTS)

@@ -16,8 +16,8 @@ static Status add_source(const Twin *twin, int index, IntVec *sources, Error *er
     EACH_OUTPUT (slot, step) {
         const Step *last = slot_step(twin->model, twin->named[slot]);
         TRY(vec_push(sources, (int)(last - twin->model->steps), err));
-        EACH_READER (reader, twin->model,
-                     twin->named[slot]) /* it may be what is left of a node that belongs here */
+        /* An Identity may be what is left of a node that belongs here. */
+        EACH_READER (reader, twin->model, twin->named[slot])
             if (step_is(&twin->model->steps[*reader], "Identity"))
                 TRY(vec_push(sources, *reader, err));
         if (last == twin_source(twin, step))

@@ -23,14 +23,12 @@ const Command commands[] = {
 };
 
 int complain(const char *format, ...) {
-    LOCAL_TEXT(sentence);
     LOCAL_TEXT(line);
     va_list args;
     va_start(args, format);
-    text_vprintf(&sentence, format, args);
+    text_vprintf_line(&line, format, args);
     va_end(args);
-    text_add_line(&line, text_string(&sentence));
-    fprintf(stderr, "lockstep: %s\n", sentence.failed || line.failed ? "out of memory" : text_string(&line));
+    fprintf(stderr, "lockstep: %s\n", line.failed ? "out of memory" : text_string(&line));
     return EXIT_COULD_NOT_RUN;
 }
 

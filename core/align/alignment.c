@@ -86,6 +86,11 @@ bool align_holds(const Alignment *al, int slot, int base) {
            link->to.outline.dtype == theirs->dtype && shape_equal(&link->to.outline.shape, &theirs->shape);
 }
 
+bool align_is_own_weight(const Alignment *al, int slot) {
+    const Value *weight = topology_constant(al->ours, slot);
+    return weight && value_is_float(weight) && weight->count > 1 && !align_link(al, slot)->bond;
+}
+
 bool align_is_vindicated(const Alignment *al, int slot) {
     enum { DEEPEST = 8 };
     int slots[DEEPEST] = {slot}, count = 1;

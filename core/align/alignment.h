@@ -104,3 +104,6 @@ MUST_USE Status align_distance(Alignment *al, const Counterpart *to, Value *got,
 static inline bool status_is_refusal(Status status) {
     return status == ERR_INVALID || status == ERR_UNSUPPORTED;
 }
+
+/* Whether a slot is a float constant of several elements that the baseline has nowhere. */
+bool align_is_own_weight(const Alignment *al, int slot);

@@ -19,14 +19,10 @@ static int next_agreeing(const Alignment *al, int slot) {
     return -1;
 }
 
-static bool is_weight(const Value *value) {
-    return value && value_is_float(value) && value->count > 1;
-}
-
 /* A converter that folds, rescales or permutes leaves few elements as they were. Zeros say nothing. */
 static bool is_mostly_same(const Tensor *ours, const Tensor *theirs) {
     size_t probes = MIN(ours->count, (size_t)PROBES), same = 0;
-    if (!is_weight(theirs) || !shape_equal(&ours->shape, &theirs->shape))
+    if (!theirs || !value_is_float(theirs) || !shape_equal(&ours->shape, &theirs->shape))
         return false;
     for (size_t probe = 0; probe < probes; probe++) {
         size_t k = ours->count > PROBES ? hash_mix(probe, 0) % ours->count : probe;
@@ -40,15 +36,14 @@ static bool is_alone(const Region *region, int weight) {
     const Alignment *al = region->al;
     EACH_STEP (step, region, CANDIDATE)
         EACH_INPUT (input, step)
-            if (al->ours->root[input] != weight && is_weight(topology_constant(al->ours, input)) &&
-                !align_link(al, input)->bond)
+            if (al->ours->root[input] != weight && align_is_own_weight(al, input))
                 return false;
     return true;
 }
 
 Status weight_unreached(Alignment *al, int weight, int *base) {
     const Value *ours = al->plan->slots[weight].constant;
-    int end = is_weight(ours) ? next_agreeing(al, weight) : -1;
+    int end = align_is_own_weight(al, weight) ? next_agreeing(al, weight) : -1;
     LOCAL_REGION(region);
     *base = -1;
     if (end < 0 || twin_site(&al->twins->sides[CANDIDATE], weight))

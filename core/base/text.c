@@ -109,6 +109,13 @@ void text_add_line(Text *text, const char *string) {
     text_add_for(text, string, strlen(string), MEDIUM_LINE);
 }
 
+void text_vprintf_line(Text *text, const char *format, va_list args) {
+    LOCAL_TEXT(raw);
+    text_vprintf(&raw, format, args);
+    text_add_line(text, text_string(&raw));
+    text->failed |= raw.failed;
+}
+
 void text_add_utf8(Text *text, const char *bytes, size_t length) {
     text_add_for(text, bytes, length, MEDIUM_DATA);
 }

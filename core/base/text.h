@@ -32,8 +32,9 @@ typedef enum Medium {
 
 /* Appends the bytes as valid UTF-8, with U+FFFD for what does not decode. */
 void text_add_for(Text *text, const char *bytes, size_t length, Medium medium);
-void text_add_line(Text *text, const char *string);               /* for MEDIUM_LINE */
-void text_add_utf8(Text *text, const char *bytes, size_t length); /* for MEDIUM_DATA */
+void text_vprintf_line(Text *text, const char *format, va_list args) PRINTF_LIKE(2, 0); /* for MEDIUM_LINE */
+void text_add_line(Text *text, const char *string);                                     /* for MEDIUM_LINE */
+void text_add_utf8(Text *text, const char *bytes, size_t length);                       /* for MEDIUM_DATA */
 
 /* The columns that UTF-8 takes in a terminal. */
 size_t text_width(const char *string);

@@ -353,11 +353,9 @@ static bool has_operator(const Region *region, int side, const Step *like) {
 
 /* A weight that the baseline has nowhere, of an operator that it does have here. */
 static bool has_own_weight(const Wording *wording, const Step *step) {
-    EACH_INPUT (input, step) {
-        const Value *weight = topology_constant(wording->al->ours, input);
-        if (weight && value_is_float(weight) && weight->count > 1 && !align_link(wording->al, input)->bond)
+    EACH_INPUT (input, step)
+        if (align_is_own_weight(wording->al, input))
             return true;
-    }
     return false;
 }
 

@@ -1,5 +1,6 @@
 /* From a draft to a model: settling names, then keeping what is read, in an order in which it can run. */
 #include "fix/draft.h"
+#include "graph/roles.h"
 
 typedef struct Finisher {
     Draft *draft;
@@ -111,11 +112,9 @@ static Status settle_names(Finisher *finisher) {
 
 /* Whether a node multiplies a dequantised value by one of these initializers. */
 static bool is_half_quantised(const Finisher *finisher, const Node *node, const Table *initializers) {
-    static const char *const products[] = {"Conv", "ConvTranspose", "Gemm", "MatMul"};
-    bool multiplies = false;
-    for (size_t k = 0; k < COUNT_OF(products); k++)
-        multiplies |= strcmp(node->op_type, products[k]) == 0;
-    int maker = multiplies && node->input_count > 1 ? table_get_name(&finisher->makers, node->inputs[0]) : -1;
+    int maker = op_is_product(node->op_type) && node->input_count > 1
+                    ? table_get_name(&finisher->makers, node->inputs[0])
+                    : -1;
     return maker >= 0 && strcmp(finisher->draft->nodes.items[maker].op_type, "DequantizeLinear") == 0 &&
            table_get_name(initializers, node->inputs[1]) >= 0;
 }

@@ -7,6 +7,7 @@
 #include "tensor/axes.h"
 #include "tensor/quantise.h"
 #include "tensor/reduce.h"
+#include "twin/biases.h"
 #include "twin/residual.h"
 
 const Step *weight_product(const Patient *patient, const Site *site, int *axis) {
@@ -170,12 +171,10 @@ static Status balanced_codes(const Patient *patient, const Site *site, Quantised
 }
 
 /* The square of what rounding its weight to `values` adds to a product. */
-static Status product_error(Ctx *cx, Store *exact, const Step *product, Tensor *values, double *squares) {
-    Value *inputs[3] = {0}, *weight, *error;
-    TRY(store_get(exact, product->inputs[0], &inputs[0]));
+static Status squared_error(Ctx *cx, Store *exact, const Step *product, Tensor *values, double *squares) {
+    Value *weight, *error;
     TRY(store_get(exact, product->inputs[1], &weight));
-    NEED(cx, inputs[1] = calc_sub(cx, values, weight));
-    TRY(step_run(cx, product, inputs, &error));
+    TRY(product_error(cx, exact, product, calc_sub(cx, values, weight), &error));
     *squares = squared_norm(error);
     return OK;
 }
@@ -194,10 +193,10 @@ Status balance_measure(const Patient *patient, Store *exact, const Site *site, d
     if (!product || !patient->twin->plan->slots[site->slot].constant->count)
         return OK;
     TRY(site_rounded(cx, patient->twin, site, &rounded));
-    TRY(product_error(cx, exact, product, rounded.values, &before));
+    TRY(squared_error(cx, exact, product, rounded.values, &before));
     TRY(balanced_codes(patient, site, &better));
     NEED(cx, rounded.values = tensor_dequantise(cx, better.values, better.scale, better.zero, DT_F32));
-    TRY(product_error(cx, exact, product, rounded.values, &after));
+    TRY(squared_error(cx, exact, product, rounded.values, &after));
     /* A later comparison must still see what it is a rounding of. */
     Tensor *original = tensor_aligned(cx, patient->twin->plan->slots[site->slot].constant);
     NEED(cx, original);

@@ -8,6 +8,14 @@ int slot_position(const Plan *plan, int slot) {
     return position;
 }
 
+bool op_is_product(const char *op_type) {
+    static const char *const names[] = {"Conv", "ConvTranspose", "Gemm", "MatMul"};
+    for (size_t k = 0; k < COUNT_OF(names); k++)
+        if (strcmp(op_type, names[k]) == 0)
+            return true;
+    return false;
+}
+
 bool step_carries(const Step *step) {
     static const char *const names[] = {"Gather", "GatherND", "GatherElements", "Slice",        "Split",
                                         "Concat", "MaxPool",  "DepthToSpace",   "SpaceToDepth", "Expand",

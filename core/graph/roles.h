@@ -41,6 +41,9 @@ static inline bool step_hands_on(const Step *step) {
     return step->forwards || step_is(step, "Identity");
 }
 
+/* Whether an operator multiplies its first input by its second, which as a rule is a weight. */
+bool op_is_product(const char *op_type);
+
 /* Whether the step's results are elements of its first input, or of all if it joins them. */
 bool step_carries(const Step *step);
 

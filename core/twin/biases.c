@@ -13,18 +13,16 @@ typedef struct Shifted {
     int biases[2];
 } Shifted;
 
-static bool is_product(const Step *step) {
-    return step_is(step, "Conv") || step_is(step, "ConvTranspose") || step_is(step, "Gemm") ||
-           step_is(step, "MatMul");
-}
-
 /* The product that the step adds a constant to, with that constant's slot; or NULL. */
 static const Step *biased_product(const Topology *topology, const Step *step, int *bias) {
     int position = !step_is(step, "Add") ? 2 : topology_constant(topology, step->inputs[0]) ? 0 : 1;
     if (!step || !topology_constant(topology, *bias = topology_operand(topology, step, position)))
         return NULL;
     step = position == 2 ? step : slot_step(topology->plan, topology_operand(topology, step, 1 - position));
-    return is_product(step) && topology_constant(topology, step->inputs[1]) ? step : NULL;
+    return step && !step->forwards && op_is_product(step->node->op_type) &&
+                   topology_constant(topology, step->inputs[1])
+               ? step
+               : NULL;
 }
 
 static bool find_shifted(const Twins *twins, const Step *step, Shifted *shifted) {
@@ -49,10 +47,17 @@ static bool find_shifted(const Twins *twins, const Step *step, Shifted *shifted)
            !value_identical(biases[BASELINE], biases[CANDIDATE]);
 }
 
+Status product_error(Ctx *cx, Store *exact, const Step *product, Tensor *weight_error, Tensor **error) {
+    Value *inputs[3] = {NULL, weight_error};
+    NEED(cx, weight_error);
+    TRY(store_get(exact, product->inputs[0], &inputs[0]));
+    return step_run(cx, product, inputs, error);
+}
+
 /* What the rounding of the weights adds to the product, on the baseline's input. */
-static Status product_error(Ctx *cx, const Twins *twins, Store *exact, const Shifted *shifted,
-                            Tensor **error) {
-    Value *inputs[3] = {0}, *weights[2];
+static Status rounding_error(Ctx *cx, const Twins *twins, Store *exact, const Shifted *shifted,
+                             Tensor **error) {
+    Value *weights[2];
     for (int side = BASELINE; side <= CANDIDATE; side++) {
         const Twin *twin = &twins->sides[side];
         int slot = topology_operand(&twins->pairing.sides[side], shifted->products[side], 1);
@@ -60,9 +65,8 @@ static Status product_error(Ctx *cx, const Twins *twins, Store *exact, const Shi
         if (twin_site(twin, slot) && twin_site(twin, slot)->stored)
             TRY(site_stored(cx, twin, twin_site(twin, slot), &weights[side]));
     }
-    TRY(store_get(exact, shifted->products[BASELINE]->inputs[0], &inputs[0]));
-    NEED(cx, inputs[1] = calc_sub(cx, weights[CANDIDATE], weights[BASELINE]));
-    return step_run(cx, shifted->products[BASELINE], inputs, error);
+    return product_error(cx, exact, shifted->products[BASELINE],
+                         calc_sub(cx, weights[CANDIDATE], weights[BASELINE]), error);
 }
 
 /* `sigmas` gets how far the shift goes against the mean errors, beyond chance. It stays NaN if the shift
@@ -72,7 +76,7 @@ static Status weigh(Ctx *cx, const Twins *twins, Store *exact, const Shifted *sh
     const Tensor *ours = twins->sides[CANDIDATE].plan->slots[shifted->biases[CANDIDATE]].constant,
                  *theirs = twins->sides[BASELINE].plan->slots[shifted->biases[BASELINE]].constant;
     Tensor *error;
-    TRY(product_error(cx, twins, exact, shifted, &error));
+    TRY(rounding_error(cx, twins, exact, shifted, &error));
     int axis = strstr(shifted->products[BASELINE]->node->op_type, "Conv") ? 1 : error->shape.rank - 1;
     if (axis < 0 || !error->count || (size_t)error->shape.dims[axis] != ours->count)
         return OK;

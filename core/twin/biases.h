@@ -9,3 +9,7 @@
 
 /* `exact` has the values of the baseline's twin. The candidate's twin must not have been run yet. */
 MUST_USE Status twins_uncorrect_biases(Ctx *cx, Twins *twins, Store *exact);
+
+/* What an error in its weight adds to a product, on the store's input. It belongs to the current scope. */
+MUST_USE Status product_error(Ctx *cx, Store *exact, const Step *product, Tensor *weight_error,
+                              Tensor **error);

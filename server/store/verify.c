@@ -12,13 +12,11 @@ typedef struct Audit {
 } Audit;
 
 PRINTF_LIKE(2, 3) static void fault_tell(Audit *audit, const char *format, ...) {
-    LOCAL_TEXT(sentence);
     LOCAL_TEXT(line);
     va_list args;
     va_start(args, format);
-    text_vprintf(&sentence, format, args);
+    text_vprintf_line(&line, format, args);
     va_end(args);
-    text_add_line(&line, text_string(&sentence));
     fprintf(audit->out, "%s\n", text_string(&line));
     audit->findings->faults++;
 }
